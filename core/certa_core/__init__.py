@@ -1,0 +1,1 @@
+"""The search engine. It knows nothing of gRPC, protobuf or Prometheus."""

@@ -1,0 +1,33 @@
+"""Sets of rows, as a bitmap per segment."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+# Row r is bit r % 64 of word r // 64. Bits past the last row are clear.
+Bitmap: TypeAlias = NDArray[np.uint64]
+
+
+def pack_bitmap(flags: NDArray[np.bool_]) -> Bitmap:
+    bitmap = np.zeros(-(-len(flags) // 64), np.uint64)
+    bitmap.view(np.uint8)[: -(-len(flags) // 8)] = np.packbits(flags, bitorder="little")
+    return bitmap
+
+
+def unpack_bitmap(bitmap: Bitmap, row_count: int) -> NDArray[np.bool_]:
+    return np.unpackbits(bitmap.view(np.uint8), count=row_count, bitorder="little").view(np.bool_)
+
+
+class RowMask:
+    """The rows of one snapshot that a search may return: live, and past its filter if any."""
+
+    __slots__ = ("bitmaps", "counts", "derived")
+
+    def __init__(self, bitmaps: Sequence[Bitmap | None], counts: Sequence[int]) -> None:
+        # Per segment; None allows every row of the segment.
+        self.bitmaps = bitmaps
+        self.counts = counts
+        # What searchers work out from the mask, kept for as long as the mask is.
+        self.derived: dict[Hashable, Any] = {}

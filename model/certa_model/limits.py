@@ -1,0 +1,21 @@
+"""Stated limits, set above real use. Past one, a request is refused before any work is done."""
+
+MAX_K = 10_000
+MAX_BATCH_QUERIES = 10_000
+# The sum of k over a batch, which bounds the memory of its results.
+MAX_BATCH_HITS = 2_000_000
+MAX_QUERY_CHARACTERS = 16_384
+MAX_QUERY_WORDS = 1_024
+MAX_CLAUSES = 1_024
+MAX_NESTING = 20
+MAX_HYBRID_LEGS = 16
+MAX_EXPANSIONS = 1_024
+MAX_SLOP = 1_024
+# Keeps every boosted score finite in float32.
+MAX_BOOST = 1e9
+MAX_FILTER_CHARACTERS = 65_536
+MAX_DIMENSIONS = 8_192
+MAX_MESSAGE_BYTES = 256 << 20
+
+# How long the snapshot that a cursor reads is kept after the page that gave the cursor.
+CURSOR_SECONDS = 300
