@@ -1,0 +1,193 @@
+"""Reading and writing one collection."""
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+
+from certa_client.calls import OnProgress, Params, as_columns, as_filter, on_start, start_call
+from certa_client.hits import Hits
+from certa_model.call import Call
+from certa_model.description import Description
+from certa_model.errors import InvalidArgument, shown
+from certa_model.indexes import Index, check_index
+from certa_model.options import SearchOptions
+from certa_model.queries import Query, TextQuery
+from certa_model.service import Service
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from certa_client.loading import Data, Keys
+
+# Searches that nobody can time out or cancel share one call, which saves making one for each.
+_UNLIMITED = Call()
+
+
+class Extras(TypedDict, total=False):
+    """The less common options of a search. `SearchOptions` says what each means."""
+
+    params: Params | None
+    after: str | None
+    depth: int | None
+    highlight: Sequence[str]
+    facets: Sequence[str]
+    facet_size: int
+    total: bool
+    sort: str | None
+    descending: bool
+    group_by: str | None
+    group_size: int
+    explain: bool
+
+
+class Collection:
+    """A table of rows with its indexes. It holds only a name, so it follows an alias that moves."""
+
+    __slots__ = ("_service", "name")
+
+    def __init__(self, service: Service, name: str) -> None:
+        self._service = service
+        self.name = name
+
+    def __repr__(self) -> str:
+        return f"Collection({self.name!r})"
+
+    def search(
+        self,
+        query: Query = None,
+        k: int = 10,
+        where: str | None = None,
+        select: Sequence[str] | None = None,
+        timeout: float | None = None,
+        **extras: Unpack[Extras],
+    ) -> Hits:
+        """Return the best `k` rows for `query` among those that pass the SQL predicate `where`.
+
+        `select` names the columns to return: all but vectors if left out, and none if empty.
+        `params` fills each `:name` in `where`, and `after` takes the cursor of the page before.
+        The other options are `highlight`, `facets`, `facet_size`, `total`, `sort`, `descending`,
+        `group_by`, `group_size`, `depth` and `explain`.
+        """
+        if where is None and not extras and (select is None or type(select) is list):
+            options = SearchOptions(k, None, select)
+        else:
+            options = _search_options(k, where, select, extras)
+        call = _UNLIMITED if timeout is None and on_start.get() is None else start_call(timeout)
+        return Hits(self._service.search(self.name, [query], options, call), 0, query, options)
+
+    def search_batch(
+        self,
+        queries: Iterable[Query],
+        k: int = 10,
+        where: str | None = None,
+        select: Sequence[str] | None = None,
+        timeout: float | None = None,
+        **extras: Unpack[Extras],
+    ) -> list[Hits]:
+        """Answer many queries from one snapshot, in order. It takes the options of `search`."""
+        if isinstance(queries, str) or not isinstance(queries, Iterable):
+            raise InvalidArgument(f"search_batch takes a list of queries, not {shown(queries)}")
+        batch = list(queries)
+        options = _search_options(k, where, select, extras)
+        results = self._service.search(self.name, batch, options, start_call(timeout))
+        return [Hits(results, number, query, options) for number, query in enumerate(batch)]
+
+    def scan(
+        self,
+        query: TextQuery | None = None,
+        where: str | None = None,
+        select: Sequence[str] | None = None,
+        *,
+        params: Params | None = None,
+        timeout: float | None = None,
+    ) -> "pa.RecordBatchReader":
+        """Stream every match in key order. Iterate over the batches, or call `read_all()`."""
+        predicate = as_filter(where, params)
+        return self._service.scan(
+            self.name, query, predicate, _selection(select), start_call(timeout)
+        )
+
+    def get(
+        self, keys: "Keys", select: Sequence[str] | None = None, *, timeout: float | None = None
+    ) -> "pa.Table":
+        """Return the rows with these keys, in the order asked. Missing keys are left out."""
+        from certa_client.loading import key_array
+
+        return self._service.get(
+            self.name, key_array(keys), _selection(select), start_call(timeout)
+        )
+
+    def count(
+        self,
+        query: TextQuery | None = None,
+        where: str | None = None,
+        *,
+        params: Params | None = None,
+        timeout: float | None = None,
+    ) -> int:
+        """Count the rows that match and pass the filter: every row, if neither is given."""
+        return self._service.count(self.name, query, as_filter(where, params), start_call(timeout))
+
+    def describe(self, *, timeout: float | None = None) -> Description:
+        return self._service.describe(self.name, start_call(timeout))
+
+    def upsert(
+        self, data: "Data", *, timeout: float | None = None, progress: OnProgress | None = None
+    ) -> int:
+        """Add rows, replacing those with the same key, all or nothing. Return how many."""
+        from certa_client.loading import open_rows
+
+        return self._service.upsert(self.name, open_rows(data), start_call(timeout, progress))
+
+    def update(
+        self, data: "Data", *, timeout: float | None = None, progress: OnProgress | None = None
+    ) -> int:
+        """Change some columns of existing rows, given with their keys. Return how many."""
+        from certa_client.loading import open_rows
+
+        return self._service.update(self.name, open_rows(data), start_call(timeout, progress))
+
+    def delete(
+        self,
+        keys: "Keys | None" = None,
+        where: str | None = None,
+        *,
+        params: Params | None = None,
+        timeout: float | None = None,
+    ) -> int:
+        """Delete the rows with these keys, or those that pass a filter. Return how many."""
+        from certa_client.loading import key_array
+
+        if (keys is None) == (where is None):
+            raise InvalidArgument("delete takes either keys= or where=")
+        predicate = as_filter(where, params)
+        rows = predicate if keys is None else key_array(keys)
+        return self._service.delete(self.name, rows, start_call(timeout))
+
+    def create_index(
+        self, index: Index, *, timeout: float | None = None, progress: OnProgress | None = None
+    ) -> None:
+        """Index a column. Searches and writes go on meanwhile."""
+        check_index(index)
+        self._service.create_index(self.name, index, start_call(timeout, progress))
+
+    def drop_index(self, column: str, *, timeout: float | None = None) -> None:
+        self._service.drop_index(self.name, column, start_call(timeout))
+
+    def optimize(self, *, timeout: float | None = None, progress: OnProgress | None = None) -> None:
+        """Merge the segments now. Background merges make this optional."""
+        self._service.optimize(self.name, start_call(timeout, progress))
+
+
+def _selection(select: Sequence[str] | None) -> list[str] | None:
+    return None if select is None else as_columns("select", select)
+
+
+def _search_options(
+    k: int, where: str | None, select: Sequence[str] | None, extras: Extras
+) -> SearchOptions:
+    given: dict[str, Any] = {name: value for name, value in extras.items() if value is not None}
+    predicate = as_filter(where, given.pop("params", None))
+    for name in ("highlight", "facets"):
+        if name in given:
+            given[name] = as_columns(name, given[name])
+    return SearchOptions(k, predicate, _selection(select), **given)

@@ -1,0 +1,146 @@
+"""The result of one query."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from certa_model.cursor import make_cursor
+from certa_model.options import SearchOptions
+from certa_model.queries import Bool, Boost, Hybrid, Match, MultiMatch, Nearest, Query
+from certa_model.results import Certificate, Details, Explanation, Highlight, Leg, Results
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+class Hits:
+    """One query's hits, best first. Iterating gives a dict per hit.
+
+    It is a view of its batch's results, and works nothing out until it is asked.
+    """
+
+    __slots__ = ("_number", "_options", "_query", "_results")
+
+    def __init__(self, results: Results, number: int, query: Query, options: SearchOptions) -> None:
+        self._results = results
+        self._number = number
+        self._query = query
+        self._options = options
+
+    @property
+    def keys(self) -> NDArray[Any]:
+        results, number = self._results, self._number
+        return results.keys[results.offsets[number] : results.offsets[number + 1]]
+
+    @property
+    def scores(self) -> NDArray[np.float32]:
+        if isinstance(self._query, Nearest):
+            raise AttributeError("the hits of a Nearest query have `distances`, not `scores`")
+        return self._values()
+
+    @property
+    def distances(self) -> NDArray[np.float32]:
+        if not isinstance(self._query, Nearest):
+            raise AttributeError("only the hits of a Nearest query have `distances`; use `scores`")
+        return self._values()
+
+    @property
+    def certificate(self) -> Certificate:
+        """How the ranking was proved exact. All zeros for a query that needs no such proof."""
+        counts = self._results.certificates
+        return Certificate() if counts is None else Certificate(*counts[self._number].tolist())
+
+    @property
+    def approximate(self) -> bool:
+        """Whether a `wand_factor` let text matches be skipped."""
+        return _skips_matches(self._query)
+
+    @property
+    def cursor(self) -> str | None:
+        """Pass it as `after=` to get the next page. None once a page is empty."""
+        return make_cursor(self._results, self._number, self._query, self._options)
+
+    @property
+    def total(self) -> int | None:
+        """The number of all matches, if the search had `total=True`."""
+        return self._details().total
+
+    @property
+    def facets(self) -> dict[str, dict[Any, int]]:
+        """For each column in `facets=`, the matches per value, most frequent first."""
+        return {column: dict(counts) for column, counts in (self._details().facets or {}).items()}
+
+    @property
+    def highlights(self) -> Sequence[Mapping[str, Sequence[Highlight]]]:
+        """For each hit and each column in `highlight=`, where the matching words are."""
+        return self._details().highlights or ()
+
+    @property
+    def legs(self) -> Sequence[Sequence[Leg | None]]:
+        """For each hit of a Hybrid, its rank and score in each leg, or None where it has none."""
+        return self._details().legs or ()
+
+    @property
+    def explanations(self) -> Sequence[Explanation]:
+        """How each score came about, if the search had `explain=True`."""
+        return self._details().explanations or ()
+
+    def to_arrow(self) -> "pa.Table":
+        """Return the key, the selected columns, and `_score` or `_distance`."""
+        import pyarrow as pa
+
+        results, keys = self._results, self.keys
+        columns = {
+            results.key_column: pa.array(keys, pa.string() if keys.dtype == object else None)
+        }
+        if (rows := self._rows()) is not None:
+            columns.update(zip(rows.column_names, rows.columns, strict=True))
+        columns[self._value_column()] = pa.array(self._values())
+        return pa.table(columns)
+
+    def to_list(self) -> list[dict[str, Any]]:
+        """Return a dict per hit, with the columns of `to_arrow()`."""
+        rows = self._rows()
+        selected = [{}] * len(self) if rows is None else rows.to_pylist()
+        key_column, value_column = self._results.key_column, self._value_column()
+        hits = zip(self.keys.tolist(), selected, self._values().tolist(), strict=True)
+        return [{key_column: key, **row, value_column: value} for key, row, value in hits]
+
+    def __len__(self) -> int:
+        offsets = self._results.offsets
+        return offsets[self._number + 1] - offsets[self._number]
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return iter(self.to_list())
+
+    def _values(self) -> NDArray[np.float32]:
+        results, number = self._results, self._number
+        return results.scores[results.offsets[number] : results.offsets[number + 1]]
+
+    def _value_column(self) -> str:
+        return "_distance" if isinstance(self._query, Nearest) else "_score"
+
+    def _rows(self) -> "pa.Table | None":
+        rows = self._results.rows
+        if rows is None or not rows.num_columns:
+            return None
+        return rows.slice(self._results.offsets[self._number], len(self))
+
+    def _details(self) -> Details:
+        details = self._results.details
+        return Details() if details is None else details[self._number]
+
+
+def _skips_matches(query: Query) -> bool:
+    match query:
+        case Match() | MultiMatch():
+            return query.wand_factor != 1
+        case Bool():
+            return any(map(_skips_matches, (*query.must, *query.should, *query.must_not)))
+        case Boost():
+            return _skips_matches(query.positive) or _skips_matches(query.negative)
+        case Hybrid():
+            return any(map(_skips_matches, query.queries))
+    return False
