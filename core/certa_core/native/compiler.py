@@ -1,0 +1,151 @@
+"""The decorators that turn functions into kernels, and the cache of their machine code."""
+
+import hashlib
+import logging
+import os
+import sys
+import threading
+from collections.abc import Callable
+from functools import cache, wraps
+from pathlib import Path
+from typing import Any, TypeVar, cast, get_type_hints
+
+from numba import config, types
+from numba.core import caching
+from numba.core.registry import CPUDispatcher
+from numba.extending import intrinsic
+
+from certa_core.native import lowering  # noqa: F401  (registers spans and structs with numba)
+from certa_core.native.layout import numba_type
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_CORE = Path(__file__).parent.parent
+_OPTIONS = {"nopython": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_log = logging.getLogger("certa.kernels")
+_loaders: list[Callable[[], object]] = []
+
+
+def kernel(function: F) -> F:
+    """Compile a function that Python calls, by position. It runs without the GIL.
+
+    Its annotations are its one signature: int, float, bool, Call, Span[...] or a Struct. A Span
+    accepts any contiguous buffer with items of the right size, writable or not.
+    """
+    compiled: Any = None
+
+    def load() -> Any:
+        nonlocal compiled
+        compiled = compiled or _compile(function)
+        return compiled
+
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        return (compiled or load())(*arguments)
+
+    if function.__module__.startswith(_CORE.name):
+        _loaders.append(load)
+    return cast(F, call)
+
+
+def step(function: F) -> F:
+    """Compile a function that only kernels call, once for each set of argument types."""
+    return cast(F, _Step(function, targetoptions={**_OPTIONS, "no_cpython_wrapper": True}))
+
+
+def inline(function: F) -> F:
+    """Make a step that is always merged into its caller, for use inside hot loops."""
+    options = {**_OPTIONS, "no_cpython_wrapper": True, "forceinline": True}
+    return cast(F, _Step(function, targetoptions=options))
+
+
+def instruction(define: Callable[..., Any]) -> Callable[..., Any]:
+    """Make an intrinsic: `define(typing, *types)` returns a signature and its LLVM emitter."""
+    return cast(Callable[..., Any], intrinsic(prefer_literal=True)(define))
+
+
+def has_cpu_feature(context: Any, name: str) -> bool:
+    """Say whether the processor being compiled for has an LLVM feature, such as "avx2"."""
+    return f"+{name}" in context.codegen().magic_tuple()[2].split(",")
+
+
+def load_kernels() -> None:
+    """Load every kernel imported so far from the cache, compiling those that are not there."""
+    for load in _loaders:
+        load()
+
+
+class _Step(CPUDispatcher):  # type: ignore[misc]
+    def __call__(self, *arguments: Any) -> Any:
+        raise TypeError(f"{self.py_func.__name__} can only be called from a kernel")
+
+    def get_call_template(self, args: Any, kws: Any) -> Any:
+        # numba would otherwise compile the step again for each constant that it is given.
+        plain = {name: types.unliteral(kind) for name, kind in kws.items()}
+        return super().get_call_template(tuple(map(types.unliteral, args)), plain)
+
+
+def _compile(function: Callable[..., Any]) -> Any:
+    """Return the compiled entry point, which skips numba's search for a matching signature."""
+    hints = get_type_hints(function)
+    signature = tuple(numba_type(hint) for name, hint in hints.items() if name != "return")
+    dispatcher = CPUDispatcher(function, targetoptions={**_OPTIONS, "nogil": True})
+    try:
+        _cache_folder(function.__code__.co_filename).mkdir(parents=True, exist_ok=True)
+        dispatcher._cache = _Cache(function)
+    except OSError as error:
+        _log.warning("cannot keep compiled kernels (%s); set CERTA_KERNEL_CACHE", error)
+    return dispatcher.compile(signature)
+
+
+@cache
+def _cache_folder(source_file: str) -> Path:
+    """Name a folder after everything that a kernel of this package can depend on.
+
+    numba checks only the kernel's own file, and would run stale code after a callee changed.
+    """
+    path = Path(source_file)
+    package = _CORE / path.relative_to(_CORE).parts[0] if _CORE in path.parents else path
+    shared = [*_CORE.glob("native/*.py"), _CORE / "ranking.py"]
+    digest = hashlib.sha256(f"{config.BOUNDSCHECK} {sys.version}".encode())
+    for source in sorted(shared) + (sorted(package.rglob("*.py")) or [package]):
+        digest.update(source.read_bytes())
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+    root = os.environ.get("CERTA_KERNEL_CACHE") or user_cache / "certa" / "kernels"
+    return Path(root) / f"{package.stem}-{digest.hexdigest()[:16]}"
+
+
+class _Locator(caching._CacheLocator):  # type: ignore[misc]
+    def __init__(self, function: Callable[..., Any], source_file: str) -> None:
+        self._line = function.__code__.co_firstlineno
+        self._py_file = source_file
+
+    @classmethod
+    def from_function(cls, function: Callable[..., Any], source_file: str) -> "_Locator":
+        locator = cls(function, source_file)
+        locator.ensure_cache_path()
+        return locator
+
+    def get_cache_path(self) -> str:
+        return str(_cache_folder(self._py_file))
+
+    def get_source_stamp(self) -> str:
+        return _cache_folder(self._py_file).name
+
+    def get_disambiguator(self) -> str:
+        return str(self._line)
+
+
+class _CacheFiles(caching.CompileResultCacheImpl):  # type: ignore[misc]
+    _locator_classes = (_Locator,)
+
+
+class _Cache(caching.FunctionCache):  # type: ignore[misc]
+    _impl_class = _CacheFiles
+    _first_miss = threading.Lock()
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        found = super().load_overload(signature, context)
+        if found is None and self._first_miss.acquire(blocking=False):
+            _log.warning("Compiling Certa's kernels: up to a minute, the first time only.")
+        return found

@@ -1,0 +1,205 @@
+"""The best k rows of a snapshot in (score descending, key ascending) order.
+
+A kernel offers rows to a `TopK` and drains it into the arrays of `empty_ranking`; Python then calls
+`finish_ranking`. A search by distance offers the negated distance.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from certa_core.native.compiler import inline, kernel, step
+from certa_core.native.layout import Span, Struct, f32, i64, u8
+from certa_core.native.memory import Arena, compare_bytes, take
+from certa_core.snapshot import Snapshot
+
+ROW_BITS = 32
+ROW_MASK = (1 << ROW_BITS) - 1
+
+
+class Ranking(NamedTuple):
+    """The hits of a batch, end to end: query i owns `offsets[i]:offsets[i + 1]`."""
+
+    offsets: list[int]
+    addresses: NDArray[np.int64]
+    keys: NDArray[Any]
+    scores: NDArray[np.float32]
+    certificates: NDArray[np.int64] | None = None
+
+
+class SegmentKeys(Struct):
+    """`snapshot.Keys`, for kernels."""
+
+    values: Span[i64]
+    text: Span[u8]
+    are_strings: bool
+
+
+class Hit(Struct):
+    score: f32
+    address: int
+    # The key itself if it is an integer.
+    key: int
+
+
+class TopK(Struct):
+    keys: Span[SegmentKeys]
+    # The first `size` are a heap with the worst hit on top. The last is spare.
+    hits: Span[Hit]
+    size: int
+    k: int
+    # No row that scores less can enter.
+    floor: f32
+
+
+def key_table(snapshot: Snapshot) -> Span[SegmentKeys]:
+    if (table := snapshot.derived.get(SegmentKeys)) is None:
+        table = snapshot.derived[SegmentKeys] = SegmentKeys.table(
+            [
+                SegmentKeys(values=values, text=text, are_strings=text is not None)
+                for values, text in (segment.keys for segment in snapshot.segments)
+            ]
+        )
+    return table
+
+
+@step
+def new_top(arena: Arena, keys: Span[SegmentKeys], k: int) -> TopK:
+    """Return an empty ranking with room for k rows, at least 1."""
+    top = take(arena, TopK, 1)[0]
+    top.keys, top.hits, top.k = keys, take(arena, Hit, k + 1), k
+    top.size, top.floor = 0, f32(-np.inf)
+    return top
+
+
+@inline
+def key_value(keys: Span[SegmentKeys], address: int) -> int:
+    return keys[address >> ROW_BITS].values[address & ROW_MASK]
+
+
+@inline
+def _key_text(keys: Span[SegmentKeys], address: int) -> Span[u8]:
+    segment, row = keys[address >> ROW_BITS], address & ROW_MASK
+    return segment.text[segment.values[row] : segment.values[row + 1]]
+
+
+@step
+def _text_sorts_after(keys: Span[SegmentKeys], address: int, other: int) -> bool:
+    if address >> ROW_BITS == other >> ROW_BITS:
+        return address > other
+    return compare_bytes(_key_text(keys, address), _key_text(keys, other)) > 0
+
+
+@inline
+def ranks_below(keys: Span[SegmentKeys], hit: Hit, other: Hit) -> bool:
+    if hit.score != other.score:
+        return hit.score < other.score
+    if keys[0].are_strings:
+        return _text_sorts_after(keys, hit.address, other.address)
+    return hit.key > other.key
+
+
+@step
+def offer(top: TopK, score: float, address: int) -> None:
+    """Keep a row if it is among the best k so far. Offer each row once."""
+    if score < top.floor:
+        return
+    hits, new = top.hits, top.hits[top.k]
+    new.score, new.address, new.key = score, address, key_value(top.keys, address)
+    if top.size < top.k:
+        at = top.size
+        top.size += 1
+        while at > 0 and ranks_below(top.keys, new, hits[(at - 1) >> 1]):
+            hits[at] = hits[(at - 1) >> 1]
+            at = (at - 1) >> 1
+        hits[at] = new
+    elif ranks_below(top.keys, hits[0], new):
+        _replace_worst(top, new)
+    if top.size == top.k:
+        top.floor = hits[0].score
+
+
+@step
+def _replace_worst(top: TopK, new: Hit) -> None:
+    keys, hits, size = top.keys, top.hits, top.size
+    at, child = 0, 1
+    while child < size:
+        if child + 1 < size:
+            child += ranks_below(keys, hits[child + 1], hits[child])
+        if not ranks_below(keys, hits[child], new):
+            break
+        hits[at] = hits[child]
+        at, child = child, 2 * child + 1
+    hits[at] = new
+
+
+@step
+def drain(top: TopK, addresses: Span[i64], keys: Span[i64], scores: Span[f32], at: int) -> int:
+    """Write the hits, best first, from `at` on, and return where they end. Leaves `top` empty."""
+    end = at + top.size
+    while top.size:
+        top.size -= 1
+        worst, to = top.hits[0], at + top.size
+        addresses[to], keys[to], scores[to] = worst.address, worst.key, worst.score
+        _replace_worst(top, top.hits[top.size])
+    top.floor = f32(-np.inf)
+    return end
+
+
+RankingArrays = tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64], NDArray[np.float32]]
+
+
+def empty_ranking(query_count: int, k: int) -> RankingArrays:
+    """Return offsets (all zero), addresses, keys and scores for a kernel to fill."""
+    room = query_count * k
+    offsets = np.zeros(query_count + 1, np.int64)
+    return offsets, np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room, np.float32)
+
+
+def finish_ranking(
+    snapshot: Snapshot, arrays: RankingArrays, certificates: NDArray[np.int64] | None = None
+) -> Ranking:
+    offset_array, addresses, keys, scores = arrays
+    offsets = offset_array.tolist()
+    if (count := offsets[-1]) < len(scores):
+        addresses, keys, scores = addresses[:count], keys[:count], scores[:count]
+    return Ranking(offsets, addresses, typed_keys(snapshot, addresses, keys), scores, certificates)
+
+
+def typed_keys(
+    snapshot: Snapshot, addresses: NDArray[np.int64], values: NDArray[np.int64]
+) -> NDArray[Any]:
+    """Turn the `Keys.values` of some rows into their keys as callers know them."""
+    if (kind := snapshot.derived.get(typed_keys)) is None:
+        key_type = snapshot.schema.field(snapshot.key).type
+        kind = "uint64" if key_type == pa.uint64() else "text"
+        if kind == "text" and pa.types.is_integer(key_type):
+            kind = "int64"
+        snapshot.derived[typed_keys] = kind
+    if kind == "int64":
+        return values
+    if kind == "uint64":
+        return values.view(np.uint64) ^ np.uint64(1 << 63)
+    table, ends = key_table(snapshot), np.zeros(len(addresses) + 1, np.int64)
+    text = np.empty(_measure_keys(table, addresses, ends), np.uint8)
+    _copy_keys(table, addresses, text)
+    strings = pa.LargeStringArray.from_buffers(len(values), pa.py_buffer(ends), pa.py_buffer(text))
+    return np.asarray(strings.to_numpy(zero_copy_only=False))
+
+
+@kernel
+def _measure_keys(keys: Span[SegmentKeys], addresses: Span[i64], ends: Span[i64]) -> int:
+    for i in range(len(addresses)):
+        ends[i + 1] = ends[i] + len(_key_text(keys, addresses[i]))
+    return ends[len(addresses)]
+
+
+@kernel
+def _copy_keys(keys: Span[SegmentKeys], addresses: Span[i64], text: Span[u8]) -> None:
+    at = 0
+    for address in addresses:
+        for byte in _key_text(keys, address):
+            text[at] = byte
+            at += 1
