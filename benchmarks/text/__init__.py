@@ -1,0 +1,1 @@
+"""Text search beside Lucene, Lance and Tantivy."""
