@@ -17,7 +17,7 @@ from certa_client import Match, connect
 def first_start(run: Run) -> None:
     """A server's first start, with no compiled kernel in its cache."""
     with tempfile.TemporaryDirectory() as empty:
-        env = {**os.environ, "NUMBA_CACHE_DIR": f"{empty}/kernels"}
+        env = {**os.environ, "CERTA_KERNEL_CACHE": f"{empty}/kernels"}
         with running_server(Path(empty, "data"), env=env) as server:
             print()
             print_target("first start, compiling", server.start_seconds, at_most=60, unit=" s")
