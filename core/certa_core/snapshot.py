@@ -61,6 +61,12 @@ class Segment(Protocol):
         `large_list<large_string>`, and vectors are fixed-size lists of finite floats.
         """
 
+    def take(self, names: Sequence[str], rows: NDArray[np.int64]) -> pa.RecordBatch:
+        """Return one or more rows of those of the columns that the segment has.
+
+        This verifies only the chunks that it reads, where `column` first verifies them all.
+        """
+
     def index(self, column: str) -> IndexData | None:
         """Map and verify an index. None if the segment lacks the column or its build gave None."""
 

@@ -16,6 +16,10 @@ MAX_BOOST = 1e9
 MAX_FILTER_CHARACTERS = 65_536
 MAX_DIMENSIONS = 8_192
 MAX_MESSAGE_BYTES = 256 << 20
+MAX_NAME_CHARACTERS = 128
+MAX_COLUMNS = 4_096
+MAX_ROW_BYTES = 128 << 20
+MAX_GET_KEYS = 2_000_000
 
 # How long the snapshot that a cursor reads is kept after the page that gave the cursor.
 CURSOR_SECONDS = 300

@@ -1,0 +1,194 @@
+"""The service that the server and embedded clients call: a store, and searches over it."""
+
+import os
+import weakref
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from importlib import import_module
+
+import pyarrow as pa
+
+from certa_core.search import count, fetch_rows, scan, search
+from certa_core.store import indexing
+from certa_core.store.cache import Cache
+from certa_core.store.conform import as_keys
+from certa_core.store.database import Database
+from certa_core.store.folder import Folder
+from certa_core.store.snapshot import Snapshot, addresses_of
+from certa_core.store.storage import reporting_failures
+from certa_model import limits
+from certa_model.call import Call
+from certa_model.checks import check_integer
+from certa_model.cursor import read_cursor
+from certa_model.description import Description, IndexDescription
+from certa_model.errors import InvalidArgument
+from certa_model.indexes import Index
+from certa_model.options import Filter, SearchOptions
+from certa_model.queries import Query, TextQuery
+from certa_model.results import Results
+
+
+class Engine:
+    """A Service on a folder, which other engines in other processes may share.
+
+    With `background_merges` off, each write stays a segment of its own until `optimize`.
+    """
+
+    def __init__(
+        self,
+        location: str | os.PathLike[str],
+        *,
+        cache_bytes: int = 4 << 30,
+        background_merges: bool = True,
+    ) -> None:
+        check_integer("cache_bytes", cache_bytes, 0, 2**63 - 1)
+        self._database = Database(Folder(location), Cache(cache_bytes), background_merges)
+        self._collection = self._database.collection
+        # Also when the engine is forgotten, or the program ends without closing it.
+        self._close = weakref.finalize(self, self._database.close)
+
+    def create_collection(
+        self,
+        name: str,
+        rows: pa.RecordBatchReader,
+        key: str | None,
+        indexes: Sequence[Index],
+        call: Call,
+    ) -> int:
+        with self._writing():
+            return self._database.create(name, rows, key, indexes, call)
+
+    def list_collections(self, call: Call) -> list[str]:
+        return sorted(self._database.catalog().ids)
+
+    def drop_collection(self, name: str, call: Call) -> None:
+        with self._writing():
+            self._database.drop(name, call)
+
+    def describe(self, name: str, call: Call) -> Description:
+        catalog = self._database.catalog()
+        name = catalog.resolve(name)
+        snapshot = self._collection(name).snapshot()
+        rows = sum(snapshot.live.counts)
+        return Description(
+            name=name,
+            key=snapshot.key,
+            schema=snapshot.schema,
+            rows=rows,
+            deleted_rows=sum(segment.row_count for segment in snapshot.segments) - rows,
+            segments=len(snapshot.segments),
+            size_bytes=sum(size for _, size in snapshot.manifest.files()),
+            version=snapshot.version,
+            indexes=[_describe_index(snapshot, column) for column in snapshot.indexes],
+            aliases=sorted(alias for alias, target in catalog.aliases.items() if target == name),
+        )
+
+    def set_alias(self, alias: str, collection: str | None, call: Call) -> None:
+        with self._writing():
+            self._database.set_alias(alias, collection, call)
+
+    def list_aliases(self, call: Call) -> Mapping[str, str]:
+        return dict(sorted(self._database.catalog().aliases.items()))
+
+    def upsert(self, name: str, rows: pa.RecordBatchReader, call: Call) -> int:
+        with self._writing():
+            return self._database.writer(name).upsert(rows, call)
+
+    def update(self, name: str, rows: pa.RecordBatchReader, call: Call) -> int:
+        with self._writing():
+            return self._database.writer(name).update(rows, call)
+
+    def delete(self, name: str, rows: "pa.Array | Filter", call: Call) -> int:
+        with self._writing():
+            writer = self._database.writer(name)
+            if isinstance(rows, Filter):
+                return writer.delete_where(rows, call)
+            return writer.delete_keys(rows, call)
+
+    def create_index(self, name: str, index: Index, call: Call) -> None:
+        with self._writing():
+            indexing.create_index(self._collection(name), index, call)
+
+    def drop_index(self, name: str, column: str, call: Call) -> None:
+        with self._writing():
+            indexing.drop_index(self._collection(name), column, call)
+
+    def optimize(self, name: str, call: Call) -> None:
+        with self._writing():
+            self._database.upkeep.optimize(self._collection(name), call)
+
+    def search(
+        self, name: str, queries: Sequence[Query], options: SearchOptions, call: Call
+    ) -> Results:
+        if options.after is None:
+            return search(self._collection(name).snapshot(), queries, options, call)
+        snapshot = self._collection(name).snapshot_named(read_cursor(options.after).snapshot)
+        return search(snapshot, queries, options, call)
+
+    def get(self, name: str, keys: pa.Array, select: Sequence[str] | None, call: Call) -> pa.Table:
+        snapshot = self._collection(name).snapshot()
+        if len(keys) > limits.MAX_GET_KEYS:
+            raise InvalidArgument(
+                f"{len(keys):,} keys were asked for at once; the limit is {limits.MAX_GET_KEYS:,}"
+            )
+        call.check()
+        addresses = addresses_of(snapshot, as_keys(snapshot.key, keys, snapshot.schema))
+        return fetch_rows(snapshot, addresses, select)
+
+    def count(self, name: str, query: TextQuery | None, where: Filter | None, call: Call) -> int:
+        return count(self._collection(name).snapshot(), query, where, call)
+
+    def scan(
+        self,
+        name: str,
+        query: TextQuery | None,
+        where: Filter | None,
+        select: Sequence[str] | None,
+        call: Call,
+    ) -> pa.RecordBatchReader:
+        return scan(self._collection(name).snapshot(), query, where, select, call)
+
+    def warm_up(self) -> None:
+        """Compile or load every kernel."""
+        for package in ("text", "vector", "search"):
+            try:
+                import_module(f"certa_core.{package}").warm_up()
+            except (ModuleNotFoundError, AttributeError):
+                continue
+
+    def prewarm(self, name: str) -> None:
+        """Read and verify a collection's rows and open its indexes, ahead of the first search."""
+        snapshot = self._collection(name).snapshot()
+        for segment in snapshot.segments:
+            segment.rows.batches()
+        for column in snapshot.indexes:
+            snapshot.opened(column)
+
+    def figures(self) -> Mapping[str, int]:
+        """Return numbers for metrics. `segments` counts those of the collections in use."""
+        database, cache = self._database, self._database.cache
+        snapshots = [collection.latest for collection in database.opened_collections()]
+        return {
+            "cache_hits": cache.hits,
+            "cache_misses": cache.misses,
+            "cache_evictions": cache.evictions,
+            "cache_bytes": cache.nbytes,
+            "collections": len(database.catalog().ids),
+            "segments": sum(len(snapshot.segments) for snapshot in snapshots if snapshot),
+            "merges": database.upkeep.merges,
+        }
+
+    def close(self) -> None:
+        self._close()
+
+    def _writing(self) -> AbstractContextManager[None]:
+        return reporting_failures(self._database.storage.location)
+
+
+def _describe_index(snapshot: Snapshot, column: str) -> IndexDescription:
+    figures = snapshot.opened(column).figures()
+    index_id, size = snapshot.definition.index_ids[column], 0
+    for segment in snapshot.segments:
+        file, content = segment.index_files.get(index_id), segment.built.get(index_id)
+        size += file.size if file else 0 if content is None else content.nbytes
+    return IndexDescription(snapshot.indexes[column], size, figures)

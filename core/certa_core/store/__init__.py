@@ -1,0 +1,1 @@
+"""Collections as numbered manifests over immutable, mapped segments. See docs/format.md."""

@@ -1,0 +1,86 @@
+"""Opened indexes under a byte budget, the least recently used out first."""
+
+import threading
+import weakref
+from collections.abc import Callable, Collection
+from typing import Any
+
+from certa_core.snapshot import OpenedIndex
+
+_EMPTY = ("", None)
+
+
+class Slot:
+    """The place of one index of one collection. It holds the newest version that was asked for."""
+
+    __slots__ = ("__weakref__", "held", "id", "loading", "nbytes", "used", "version")
+
+    def __init__(self, index_id: str) -> None:
+        self.id = index_id
+        # A snapshot's token and its opened index, as one value so that a hit needs no lock.
+        self.held: tuple[str, Any] = _EMPTY
+        self.version = 0
+        self.nbytes = 0
+        self.used = 0
+        self.loading = threading.Lock()
+
+
+class Cache:
+    """An evicted index is freed when the last search that uses it ends."""
+
+    def __init__(self, budget_bytes: int) -> None:
+        self.budget_bytes = budget_bytes
+        self.hits = self.misses = self.evictions = self.nbytes = 0
+        self._guard = threading.Lock()
+        self._slots = weakref.WeakValueDictionary[str, Slot]()
+        self._filled: dict[str, Slot] = {}
+
+    def slot(self, index_id: str) -> Slot:
+        with self._guard:
+            return self._slots.setdefault(index_id, Slot(index_id))
+
+    def load(
+        self, slot: Slot, token: str, version: int, open_index: Callable[[Any], OpenedIndex]
+    ) -> Any:
+        """Open an index from the one that the slot holds. Concurrent misses share one load."""
+        with slot.loading:
+            held_token, held = slot.held
+            if held_token == token:
+                self.hits += 1
+                return held
+            self.misses += 1
+            opened = open_index(held)
+            # A cursor's old version must not push out the one that all other searches use.
+            if held is None or version >= slot.version:
+                self._keep(slot, token, version, opened)
+            return opened
+
+    def discard(self, index_ids: Collection[str]) -> None:
+        """Forget indexes that were dropped."""
+        with self._guard:
+            for index_id in index_ids:
+                if slot := self._filled.get(index_id):
+                    self._empty(slot)
+
+    def clear(self) -> None:
+        self.discard(list(self._filled))
+
+    def _keep(self, slot: Slot, token: str, version: int, opened: OpenedIndex) -> None:
+        nbytes = opened.nbytes
+        with self._guard:
+            if slot.id in self._filled:
+                self._empty(slot)
+            if nbytes > self.budget_bytes:
+                return
+            while self.nbytes + nbytes > self.budget_bytes:
+                self._empty(min(self._filled.values(), key=lambda filled: filled.used))
+                self.evictions += 1
+            slot.held, slot.version, slot.nbytes = (token, opened), version, nbytes
+            slot.used = self.hits + self.misses
+            self._filled[slot.id] = slot
+            self.nbytes += nbytes
+
+    def _empty(self, slot: Slot) -> None:
+        del self._filled[slot.id]
+        self.nbytes -= slot.nbytes
+        slot.held, slot.nbytes = _EMPTY, 0

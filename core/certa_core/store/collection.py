@@ -1,0 +1,146 @@
+"""One collection: its version in force, its recent ones, and the lock that orders its commits."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from certa_core.store.cache import Cache
+from certa_core.store.catalog import read_catalog
+from certa_core.store.container import damaged
+from certa_core.store.draft import Draft
+from certa_core.store.log import Record
+from certa_core.store.manifest import manifest_log
+from certa_core.store.snapshot import Snapshot, open_snapshot
+from certa_core.store.storage import CHANGE_SLOTS, Storage, reporting_failures
+from certa_core.store.workspace import Workspace
+from certa_model import limits
+from certa_model.errors import (
+    CertaError,
+    DataLoss,
+    FailedPrecondition,
+    InvalidArgument,
+    NotFound,
+)
+
+# A search that began just before a commit may give out its cursor a little after it.
+_RETENTION_MARGIN_SECONDS = 15
+
+
+class Collection:
+    def __init__(
+        self,
+        storage: Storage,
+        collection_id: str,
+        cache: Cache,
+        on_commit: Callable[["Collection"], None],
+    ) -> None:
+        self.id = collection_id
+        self.storage = storage
+        self.log = manifest_log(storage, collection_id)
+        # The last version seen, or None if none is open.
+        self.latest: Snapshot | None = None
+        self._cache = cache
+        self._on_commit = on_commit
+        self._changes = storage.changes
+        self._slot = 1 + int(collection_id, 16) % (CHANGE_SLOTS - 1)
+        self._stamp = -1
+        self._opening = threading.Lock()
+
+    def snapshot(self) -> Snapshot:
+        """Return a version that has every write acknowledged so far, by any process."""
+        # The stamp is stored after the version and so read before it.
+        if self._changes[self._slot] == self._stamp and (latest := self.latest) is not None:
+            return latest
+        with self._opening:
+            stamp = self._changes[self._slot]
+            if stamp == self._stamp and self.latest is not None:
+                return self.latest
+            latest = self._refresh()
+            self._stamp = stamp
+            return latest
+
+    def snapshot_named(self, token: str) -> Snapshot:
+        """Reopen the version that a cursor reads, and keep it for the cursor of the next page."""
+        latest = self.snapshot()
+        if token == latest.token:
+            return latest
+        collection_id, _, rest = token.partition("-")
+        version = rest.partition("-")[0]
+        if collection_id != self.id or not (version.isdecimal() and len(version) < 19):
+            raise InvalidArgument(
+                "the cursor belongs to another collection; search again without `after`"
+            )
+        with reporting_failures(self.storage.location), suppress(FileNotFoundError):
+            successor = self.log.name(int(version) + 1)
+            if not has_expired(self.storage.modified(successor)):
+                self.storage.touch(successor)
+                record = self.log.read(int(version))
+                snapshot = record and open_snapshot(self.log, self.id, record, self._cache, latest)
+                if snapshot and snapshot.token == token:
+                    return snapshot
+        raise FailedPrecondition(
+            "the cursor has expired: the version of the collection that it reads is gone; "
+            "search again without `after`"
+        )
+
+    @contextmanager
+    def commit(self, workspace: Workspace) -> Iterator[Draft]:
+        """Lock the collection, yield a draft of its next version, and publish that."""
+        workspace.wait_for_disk()
+        with self.storage.lock(self.log.folder, workspace.call):
+            try:
+                # Never from the stamp: a writer may have died before it could announce its commit.
+                with self._opening:
+                    base = self._refresh()
+                draft = Draft(workspace, base.definition, base)
+                yield draft
+                if draft.is_changed:
+                    record = draft.publish(self.id)
+                    # The write is durable. If it cannot be opened, that is for readers to report.
+                    with self._opening, suppress(CertaError, OSError):
+                        self._install(record)
+            except (OSError, DataLoss):
+                self._check_not_dropped()
+                raise
+            finally:
+                self.storage.announce(self._slot)
+        self._on_commit(self)
+
+    def release(self) -> None:
+        """Let go of the files and the opened indexes."""
+        with self._opening:
+            latest, self.latest = self.latest, None
+        if latest is not None:
+            self._cache.discard(latest.definition.index_ids.values())
+
+    def _refresh(self) -> Snapshot:
+        with reporting_failures(self.storage.location):
+            record = self.log.newest(self.latest.version if self.latest else 0)
+            try:
+                if record is None:
+                    raise damaged(self.storage, self.log.folder, "it holds no manifest")
+                return self._install(record)
+            except DataLoss:
+                self._check_not_dropped()
+                raise
+
+    def _install(self, record: Record) -> Snapshot:
+        previous = self.latest
+        if previous is not None and previous.record == record:
+            return previous
+        self.latest = latest = open_snapshot(self.log, self.id, record, self._cache, previous)
+        if previous is not None and previous.definition is not latest.definition:
+            kept = latest.definition.index_ids.values()
+            self._cache.discard(set(previous.definition.index_ids.values()).difference(kept))
+        return latest
+
+    def _check_not_dropped(self) -> None:
+        if self.id not in read_catalog(self.storage).ids.values():
+            raise NotFound("the collection was dropped during the call") from None
+
+
+def has_expired(superseded_at: float, margin_seconds: float = 0) -> bool:
+    """Say whether no cursor can still need a version that was superseded or last paged then."""
+    kept_seconds = limits.CURSOR_SECONDS + _RETENTION_MARGIN_SECONDS
+    return time.time() > superseded_at + kept_seconds + margin_seconds

@@ -1,0 +1,226 @@
+"""Checks incoming rows and brings them to the collection's types. Nothing later need doubt them."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import types
+
+from certa_core.store import schema as stored
+from certa_core.store.keys import ROW_ID
+from certa_core.store.kinds import check_column
+from certa_core.store.manifest import Definition
+from certa_core.store.vectors import as_vectors, vector_type
+from certa_model import limits
+from certa_model.call import Call
+from certa_model.errors import InvalidArgument, shown
+from certa_model.indexes import VectorIndex
+
+# Rows are checked in pieces of about this size, however the caller batched them.
+_PIECE_BYTES = 16 << 20
+_PIECE_ROWS = 1 << 16
+# Smaller batches are joined first: each costs some calls, and new columns get a fairer sample.
+_LEAST_PIECE_BYTES = 1 << 20
+
+
+class Conformer:
+    """Takes the rows of one write. `schema` grows to hold the columns that they add."""
+
+    def __init__(self, definition: Definition, given: pa.Schema) -> None:
+        self.schema = definition.schema
+        self._definition = definition
+        self._rows_seen = 0
+        names = given.names
+        if len(set(names)) < len(names):
+            repeated = Counter(names).most_common(1)[0][0]
+            raise InvalidArgument(f"there are two columns named {shown(repeated)}; rename one")
+        self._given = given
+        self.has_key = definition.key in names
+
+    def read(self, rows: pa.RecordBatchReader, call: Call) -> Iterator[pa.RecordBatch]:
+        """Yield the rows in pieces of bounded size, without the columns that are still untyped."""
+        for piece in _pieces(rows, call):
+            yield from _bounded(self._conform(piece))
+        if not self._rows_seen:
+            for field in self._given:
+                self._column_type(field.name, _plain(field.name, pa.array([], field.type)))
+
+    def _conform(self, piece: pa.RecordBatch) -> pa.RecordBatch:
+        key = self._definition.key
+        if not self.has_key and key != ROW_ID:
+            raise InvalidArgument(f"the rows need the key column {shown(key)}")
+        keys = (
+            as_keys(key, piece.column(key), self.schema, self._rows_seen) if self.has_key else None
+        )
+
+        def name_row(row: int) -> str:
+            if keys is None:
+                return f"row {self._rows_seen + row} (counting from 0)"
+            return f"row {shown(keys[row].as_py())}"
+
+        columns = {} if keys is None else {key: keys}
+        for name, given in zip(piece.schema.names, piece.columns, strict=True):
+            if name == key:
+                continue
+            values = _plain(name, given)
+            type_ = self._column_type(name, values)
+            if stored.is_undecided(type_):
+                continue
+            if values.null_count == len(values):
+                columns[name] = pa.nulls(len(values), type_)
+            elif not stored.can_hold(type_, values.type):
+                raise InvalidArgument(
+                    f"column {shown(name)} holds {type_}, and cannot take {given.type}"
+                )
+            elif stored.is_vector(type_):
+                columns[name] = as_vectors(name, values, type_, name_row)
+            else:
+                columns[name] = _cast(name, values, type_)
+        self._rows_seen += len(piece)
+        # Selecting no columns keeps the count of rows.
+        return pa.RecordBatch.from_pydict(columns) if columns else piece.select([])
+
+    def _column_type(self, name: str, values: pa.Array) -> pa.DataType:
+        """Return a column's type, deciding it from `values` if it has none yet."""
+        position = self.schema.get_field_index(name)
+        if position >= 0 and not stored.is_undecided(type_ := self.schema.field(position).type):
+            return type_
+        index = self._definition.indexes.get(name)
+        type_ = vector_type(values, isinstance(index, VectorIndex))
+        type_ = stored.settled_type(values.type) if type_ is None else type_
+        stored.check_new_column(name, type_, len(self.schema) - (position >= 0))
+        if index is not None:
+            check_column(index, type_)
+        field = pa.field(name, type_)
+        self.schema = (
+            self.schema.append(field) if position < 0 else self.schema.set(position, field)
+        )
+        return type_
+
+
+def as_keys(name: str, given: pa.Array, schema: pa.Schema, first_row: int = 0) -> pa.Array:
+    type_ = schema.field(name).type
+    keys = _plain(name, given)
+    if keys.null_count:
+        row = first_row + pc.index(keys.is_null(), True).as_py()
+        raise InvalidArgument(f"the key {shown(name)} is null in row {row} (counting from 0)")
+    if len(keys) and not stored.can_hold(type_, keys.type):
+        kind = "strings" if types.is_large_string(type_) else "integers"
+        raise InvalidArgument(f"the key {shown(name)} holds {kind}, and cannot take {given.type}")
+    return _cast(name, keys, type_) if len(keys) else pa.array([], type_)
+
+
+def _pieces(rows: pa.RecordBatchReader, call: Call) -> Iterator[pa.RecordBatch]:
+    small: list[pa.RecordBatch] = []
+    small_bytes = 0
+    for batch in _batches(rows):
+        call.check()
+        size = batch.nbytes
+        if small and small_bytes + size > _PIECE_BYTES:
+            yield _join(small)
+            small, small_bytes = [], 0
+        if size < _LEAST_PIECE_BYTES and not any(map(types.is_dictionary, batch.schema.types)):
+            small.append(batch)
+            small_bytes += size + len(batch)
+            continue
+        if small:
+            yield _join(small)
+            small, small_bytes = [], 0
+        step = max(1, min(_PIECE_ROWS, _PIECE_BYTES * len(batch) // max(1, size)))
+        for start in range(0, len(batch), step):
+            call.check()
+            yield batch.slice(start, step)
+    if small:
+        yield _join(small)
+
+
+def _batches(rows: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+    """Yield the batches that have rows. Kernels trust offsets and UTF-8, so both are checked."""
+    schema = rows.schema
+    try:
+        for batch in rows:
+            if batch.schema != schema:
+                raise InvalidArgument("the batches of one stream must all have the same columns")
+            for name, column in zip(schema.names, batch.columns, strict=True):
+                _validate(name, column)
+            if len(batch):
+                yield batch
+    except (pa.ArrowException, OSError) as error:
+        raise InvalidArgument(f"the rows could not be read: {str(error)[:1000]}") from error
+
+
+def _validate(name: str, column: pa.Array) -> None:
+    try:
+        column.validate(full=True)
+    except pa.ArrowException as error:
+        raise InvalidArgument(f"column {shown(name)} is malformed: {str(error)[:500]}") from None
+
+
+def _join(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
+
+
+def _bounded(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    """Halve a piece whose rows are much larger than their batch's mean suggested."""
+    size = batch.nbytes
+    if len(batch) > 1 and size > 2 * _PIECE_BYTES:
+        yield from _bounded(batch.slice(0, len(batch) // 2))
+        yield from _bounded(batch.slice(len(batch) // 2))
+    elif size > limits.MAX_ROW_BYTES:
+        raise InvalidArgument(f"a row has {size:,} bytes; the limit is {limits.MAX_ROW_BYTES:,}")
+    else:
+        yield batch
+
+
+def _plain(name: str, values: pa.Array) -> pa.Array:
+    """Undo the encodings that leave the values as they are."""
+    type_ = values.type
+    if isinstance(type_, pa.BaseExtensionType):
+        return _plain(name, values.storage)
+    if types.is_dictionary(type_):
+        return _plain(name, values.dictionary).take(values.indices)
+    if types.is_run_end_encoded(type_):
+        return _plain(name, pc.run_end_decode(values))
+    if types.is_list_view(type_) or types.is_large_list_view(type_):
+        lengths = pc.list_value_length(values).fill_null(0).to_numpy()
+        offsets = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+        values = pa.LargeListArray.from_arrays(offsets, values.flatten(), mask=values.is_null())
+    return _cast(name, values, stored.stored_type(values.type))
+
+
+def _cast(name: str, values: pa.Array, type_: pa.DataType) -> pa.Array:
+    """Convert values, refusing any that would change by more than a float's rounding."""
+    if values.type == type_:
+        return values
+    try:
+        converted = values.cast(type_)
+    except pa.ArrowException as error:
+        raise InvalidArgument(
+            f"column {shown(name)} holds {type_}, and a {values.type} value does not fit it: "
+            f"{str(error)[:500]}"
+        ) from None
+    if not _keeps_values(values, converted):
+        raise InvalidArgument(
+            f"column {shown(name)} holds {type_}, and a {values.type} value does not fit it"
+        )
+    return converted
+
+
+def _keeps_values(before: pa.Array, after: pa.Array) -> bool:
+    """Look for the two losses that Arrow's safe cast allows: to infinity, and to fewer decimals."""
+    if stored.is_list(before.type):
+        return _keeps_values(before.flatten(), after.flatten())
+    if types.is_struct(before.type):
+        parts = dict(zip(after.type.names, after.flatten(), strict=True))
+        pairs = zip(before.type.names, before.flatten(), strict=True)
+        return all(_keeps_values(part, parts[name]) for name, part in pairs)
+    if before.type == after.type or not stored.is_number(before.type):
+        return True
+    if types.is_floating(after.type):
+        was, now = (pc.is_inf(array.cast(pa.float64(), safe=False)) for array in (before, after))
+        return bool(was.equals(now))
+    if types.is_floating(before.type) and types.is_decimal(after.type):
+        return bool(after.cast(pa.string()).cast(before.type).equals(before))
+    return True

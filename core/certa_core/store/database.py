@@ -1,0 +1,186 @@
+"""All the collections in one storage, by name."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+import pyarrow as pa
+
+from certa_core.store.cache import Cache
+from certa_core.store.catalog import (
+    CATALOG,
+    CATALOG_SLOT,
+    Catalog,
+    check_name,
+    read_catalog,
+    remove_old_catalogs,
+    write_catalog,
+)
+from certa_core.store.collection import Collection
+from certa_core.store.create import first_draft
+from certa_core.store.indexing import store_rebuilt_indexes
+from certa_core.store.manifest import collection_folder
+from certa_core.store.storage import Storage, new_id, reporting_failures
+from certa_core.store.sweep import sweep_collection, sweep_database
+from certa_core.store.upkeep import Upkeep, logging_failure
+from certa_core.store.workspace import Workspace
+from certa_core.store.writer import Writer
+from certa_model.call import Call
+from certa_model.errors import FailedPrecondition, InvalidArgument, NotFound, shown, unknown
+from certa_model.indexes import Index
+
+
+class Database:
+    def __init__(self, storage: Storage, cache: Cache, background_merges: bool) -> None:
+        self.storage = storage
+        self.cache = cache
+        self.upkeep = Upkeep(background_merges, self.do_chores)
+        self._absorb = background_merges
+        self._guard = threading.RLock()
+        self._is_closed = False
+        self._catalog = Catalog(0, {}, {})
+        self._stamp = -1
+        self._by_id: dict[str, Collection] = {}
+        self._by_name: dict[str, Collection] = {}
+        self._writers: dict[str, Writer] = {}
+        with reporting_failures(storage.location):
+            self._changes = storage.changes
+        self.catalog()
+        self.upkeep.start()
+
+    def catalog(self) -> Catalog:
+        with self._guard:
+            if self._is_closed:
+                raise FailedPrecondition("the database is closed")
+            stamp = self._changes[CATALOG_SLOT]
+            if stamp != self._stamp:
+                with reporting_failures(self.storage.location):
+                    self._install(read_catalog(self.storage, self._catalog.version))
+                self._stamp = stamp
+            return self._catalog
+
+    def collection(self, name: str) -> Collection:
+        if self._changes[CATALOG_SLOT] == self._stamp:
+            try:
+                return self._by_name[name]
+            except (KeyError, TypeError):
+                pass
+        with self._guard:
+            catalog = self.catalog()
+            collection_id = catalog.ids[catalog.resolve(name)]
+            if collection_id not in self._by_id:
+                collection = Collection(
+                    self.storage, collection_id, self.cache, self.upkeep.consider
+                )
+                self._by_id[collection_id] = collection
+                self._writers[collection_id] = Writer(collection, self._absorb)
+            self._by_name[name] = self._by_id[collection_id]
+            return self._by_id[collection_id]
+
+    def writer(self, name: str) -> Writer:
+        with self._guard:
+            return self._writers[self.collection(name).id]
+
+    def opened_collections(self) -> list[Collection]:
+        with self._guard:
+            self.catalog()
+            return list(self._by_id.values())
+
+    def create(
+        self,
+        name: str,
+        rows: pa.RecordBatchReader,
+        key: str | None,
+        indexes: Sequence[Index],
+        call: Call,
+    ) -> int:
+        check_name(name)
+        self.catalog().check_free(name)
+        collection_id = new_id()
+        with Workspace(self.storage, call) as workspace:
+            draft, count = first_draft(workspace, rows, key, indexes)
+            workspace.wait_for_disk()
+            with self._changing(call) as catalog:
+                catalog.check_free(name)
+                if not catalog.version:
+                    catalog = write_catalog(self.storage, catalog)
+                try:
+                    draft.publish(collection_id)
+                    named = catalog._replace(ids={**catalog.ids, name: collection_id})
+                    write_catalog(self.storage, named)
+                except BaseException:
+                    if name not in read_catalog(self.storage).ids:
+                        self.storage.remove(collection_folder(collection_id))
+                    raise
+        return count
+
+    def drop(self, name: str, call: Call) -> None:
+        with self._changing(call) as catalog:
+            target = catalog.resolve(name)
+            if target != name:
+                raise InvalidArgument(
+                    f"{shown(name)} is an alias of {shown(target)}; remove the alias, "
+                    "or drop the collection by its own name"
+                )
+            if aliases := [alias for alias, to in catalog.aliases.items() if to == name]:
+                raise FailedPrecondition(
+                    f"the alias {shown(aliases[0])} points at {shown(name)}; "
+                    "move or remove the alias first"
+                )
+            ids = {other: id_ for other, id_ in catalog.ids.items() if other != name}
+            write_catalog(self.storage, catalog._replace(ids=ids))
+        # The drop is done. The chores remove whatever cannot be removed now.
+        with suppress(OSError):
+            self.storage.remove(collection_folder(catalog.ids[name]))
+        self.catalog()
+
+    def set_alias(self, alias: str, collection: str | None, call: Call) -> None:
+        check_name(alias)
+        with self._changing(call) as catalog:
+            aliases = dict(catalog.aliases)
+            if collection is not None:
+                if alias not in aliases:
+                    catalog.check_free(alias)
+                aliases[alias] = catalog.resolve(collection)
+            elif aliases.pop(alias, None) is None:
+                raise NotFound(unknown("alias", alias, aliases))
+            write_catalog(self.storage, catalog._replace(aliases=aliases))
+
+    def do_chores(self, call: Call) -> None:
+        for collection in self.opened_collections():
+            if collection.latest is not None:
+                with logging_failure("mending an index"):
+                    store_rebuilt_indexes(collection, collection.snapshot().segments, call)
+                    self.upkeep.consider(collection)
+        sweep_database(self.storage, call)
+        for name, collection_id in self.catalog().ids.items():
+            call.check()
+            with logging_failure(f"removing unused files of {name!r}"):
+                sweep_collection(self.storage, collection_id, call)
+
+    def close(self) -> None:
+        self.upkeep.close()
+        with self._guard:
+            self._is_closed = True
+            self._stamp = -1
+            self._install(Catalog(0, {}, {}))
+        self.cache.clear()
+        self.storage.close()
+
+    @contextmanager
+    def _changing(self, call: Call) -> Iterator[Catalog]:
+        known = self.catalog().version
+        with self.storage.lock(CATALOG, call):
+            try:
+                call.check()
+                yield read_catalog(self.storage, known)
+            finally:
+                self.storage.announce(CATALOG_SLOT)
+            with suppress(OSError):
+                remove_old_catalogs(self.storage)
+
+    def _install(self, catalog: Catalog) -> None:
+        self._catalog, self._by_name = catalog, {}
+        for collection_id in self._by_id.keys() - catalog.ids.values():
+            del self._writers[collection_id]
+            self._by_id.pop(collection_id).release()

@@ -1,0 +1,209 @@
+"""Storage in a local folder, shared safely by the processes of one machine."""
+
+import fcntl
+import mmap
+import os
+import random
+import shutil
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+
+import pyarrow as pa
+
+from certa_core.store.storage import CHANGE_SLOTS, new_id
+from certa_model.call import Call
+
+_STAGING = "staging"
+# Waiting in flock() itself could not see a deadline. Most commits take about a millisecond.
+_FIRST_LOCK_PAUSE_SECONDS = 0.0001
+_LONGEST_LOCK_PAUSE_SECONDS = 0.002
+# Unlike the shared generator, this one cannot be seeded to repeat itself.
+_STAMPS = random.SystemRandom()
+
+
+class Folder:
+    """A Storage. Nothing is written until it is asked for, so a read-only copy can be checked."""
+
+    def __init__(self, root: str | os.PathLike[str]) -> None:
+        self.location = os.path.abspath(root)
+        self._staging_guard = threading.Lock()
+        self._staging: str | None = None
+        self._held = ExitStack()
+
+    @cached_property
+    def changes(self) -> memoryview:
+        """A page that all processes map, so that seeing "nothing new" takes no system call."""
+        _make_folder(self.location)
+        size = CHANGE_SLOTS * 8
+        with open(self._path("changes"), "a+b") as file:
+            # Real blocks, since a store into a hole on a full disk would be a crash.
+            if (missing := size - file.tell()) > 0:
+                file.write(bytes(missing))
+                file.flush()
+            return memoryview(mmap.mmap(file.fileno(), size)).cast("q")
+
+    def announce(self, slot: int) -> None:
+        # Writers of different collections may share a slot, and could lose an increment.
+        self.changes[slot] = _STAMPS.getrandbits(63)
+
+    def read(self, name: str) -> bytes:
+        with open(self._path(name), "rb", buffering=0) as file:
+            return file.read()
+
+    def map(self, name: str) -> pa.Buffer:
+        with pa.memory_map(self._path(name)) as file:
+            return file.read_buffer()
+
+    def exists(self, name: str) -> bool:
+        try:
+            os.stat(self._path(name))
+        except FileNotFoundError:
+            return False
+        return True
+
+    def list(self, folder: str) -> list[str]:
+        try:
+            return os.listdir(self._path(folder))
+        except FileNotFoundError:
+            return []
+
+    def modified(self, name: str) -> float:
+        return os.stat(self._path(name)).st_mtime
+
+    def touch(self, name: str) -> None:
+        os.utime(self._path(name))
+
+    def create(self, name: str, content: bytes) -> None:
+        _, temporary = self.stage()
+        path = self._path(name)
+        try:
+            with open(temporary, "xb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            _make_folder(os.path.dirname(path))
+            os.link(temporary, path)
+        finally:
+            with suppress(OSError):
+                os.unlink(temporary)
+        try:
+            sync(os.path.dirname(path))
+        except OSError:
+            # The caller will report a refusal, and a refused write must not show.
+            os.unlink(path)
+            raise
+
+    def stage(self) -> tuple[str, Path]:
+        with self._staging_guard:
+            if self._staging is None:
+                self._staging = self._claim_staging()
+        name = f"{self._staging}/{new_id()}"
+        return name, Path(self._path(name))
+
+    def adopt(self, renames: Mapping[str, str]) -> None:
+        folders = {os.path.dirname(self._path(name)) for name in renames.values()}
+        for folder in folders:
+            _make_folder(folder)
+        for staged, name in renames.items():
+            os.rename(self._path(staged), self._path(name))
+        for folder in folders:
+            sync(folder)
+
+    def remove(self, name: str) -> None:
+        path = self._path(name)
+        try:
+            os.unlink(path)
+        except FileNotFoundError:
+            pass
+        except OSError:
+            if not os.path.isdir(path):
+                raise
+            # Another process may be removing it too, or adding to it. A later sweep finishes.
+            shutil.rmtree(path, ignore_errors=True)
+
+    def remove_abandoned(self) -> None:
+        if not self.exists(_STAGING):
+            return
+        with self.lock(_STAGING, Call()):
+            for owner in self.list(_STAGING):
+                name = f"{_STAGING}/{owner}"
+                with suppress(FileNotFoundError), self.try_lock(name) as abandoned:
+                    if abandoned:
+                        self.remove(name)
+
+    @contextmanager
+    def lock(self, name: str, call: Call) -> Iterator[None]:
+        pause = _FIRST_LOCK_PAUSE_SECONDS
+        while True:
+            with self.try_lock(name) as taken:
+                if taken:
+                    yield
+                    return
+            call.check()
+            time.sleep(pause)
+            pause = min(2 * pause, _LONGEST_LOCK_PAUSE_SECONDS)
+
+    @contextmanager
+    def try_lock(self, name: str) -> Iterator[bool]:
+        path = self._path(name)
+        try:
+            descriptor = os.open(path, os.O_RDONLY)
+        except FileNotFoundError:
+            _make_folder(path)
+            descriptor = os.open(path, os.O_RDONLY)
+        owner = os.getpid()
+        try:
+            yield _try_flock(descriptor)
+        finally:
+            # Closing alone would leave the lock with any child that was forked meanwhile.
+            if owner == os.getpid():
+                fcntl.flock(descriptor, fcntl.LOCK_UN)
+            os.close(descriptor)
+
+    def close(self) -> None:
+        with self._staging_guard:
+            self._held.close()
+            self._staging = None
+
+    def _path(self, name: str) -> str:
+        return f"{self.location}/{name}"
+
+    def _claim_staging(self) -> str:
+        """Make a folder that stays locked for as long as this process may write in it."""
+        name, owner = f"{_STAGING}/{new_id()}", os.getpid()
+        with self.lock(_STAGING, Call()):
+            self._held.enter_context(self.try_lock(name))
+        self._held.callback(lambda: self.remove(name) if owner == os.getpid() else None)
+        return name
+
+
+def sync(path: str | Path) -> None:
+    """Force a file's content, or a folder's names, to the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _make_folder(path: str) -> None:
+    if os.path.isdir(path):
+        return
+    parent = os.path.dirname(path)
+    if not os.path.lexists(parent):
+        _make_folder(parent)
+    with suppress(FileExistsError):
+        os.mkdir(path)
+    sync(parent)
+
+
+def _try_flock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

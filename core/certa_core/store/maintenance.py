@@ -1,0 +1,178 @@
+"""Checking, backing up and restoring a folder, which others may be using meanwhile."""
+
+import os
+import posixpath
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from certa_core.store.cache import Cache
+from certa_core.store.catalog import (
+    CATALOG,
+    CATALOG_SLOT,
+    Catalog,
+    read_catalog,
+    write_catalog,
+)
+from certa_core.store.container import damaged, map_file
+from certa_core.store.folder import Folder
+from certa_core.store.manifest import data_folder, manifest_log
+from certa_core.store.snapshot import Snapshot, open_snapshot
+from certa_core.store.storage import Storage, new_id, reporting_failures
+from certa_core.store.verify import faults_in
+from certa_core.store.workspace import Workspace
+from certa_model.call import Call
+from certa_model.errors import AlreadyExists, DataLoss, FailedPrecondition, NotFound
+
+Location = str | os.PathLike[str]
+
+
+class Report(NamedTuple):
+    """What was found of one collection. It is sound if there are no `faults`."""
+
+    name: str
+    rows: int
+    segments: int
+    size_bytes: int
+    faults: Sequence[str] = ()
+
+
+class _Held(NamedTuple):
+    """A version with all its files mapped, so that no later write or sweep can take one away."""
+
+    collection_id: str
+    snapshot: Snapshot
+    files: Mapping[str, pa.Buffer]
+
+
+def check(location: Location, names: Sequence[str] = (), call: Call | None = None) -> list[Report]:
+    """Verify every checksum and the structure of the named collections, or of all."""
+    call, reports = call or Call(), []
+    with _opened(location) as storage:
+        catalog = _existing_catalog(storage)
+        for name, collection_id in _chosen(catalog, names).items():
+            try:
+                snapshot = _newest(storage, collection_id)
+                report = _report(name, snapshot, list(faults_in(storage, snapshot, call)))
+            except (DataLoss, FailedPrecondition) as fault:
+                report = Report(name, 0, 0, 0, [str(fault)])
+            if not report.faults or collection_id in read_catalog(storage).ids.values():
+                reports.append(report)
+    return reports
+
+
+def backup(
+    location: Location, destination: Location, names: Sequence[str] = (), call: Call | None = None
+) -> list[Report]:
+    """Copy one version of each collection into a new or empty folder, itself a data folder."""
+    with _opened(location) as source, _opened(destination) as target:
+        # These two are all that a failed backup leaves.
+        if set(target.list("")) - {"staging", "changes"}:
+            raise AlreadyExists(f"{target.location} is not empty; back up into a new folder")
+        return _copy(source, target, names, call or Call())
+
+
+def restore(
+    backup_location: Location,
+    location: Location,
+    names: Sequence[str] = (),
+    call: Call | None = None,
+) -> list[Report]:
+    """Add a backup's collections to a folder, all or none. Their names must be free there."""
+    with _opened(backup_location) as source, _opened(location) as target:
+        return _copy(source, target, names, call or Call())
+
+
+@contextmanager
+def _opened(location: Location) -> Iterator[Storage]:
+    with closing(Folder(location)) as storage, reporting_failures(storage.location):
+        yield storage
+
+
+def _existing_catalog(storage: Storage) -> Catalog:
+    catalog = read_catalog(storage)
+    if not catalog.version and not storage.exists("changes"):
+        raise NotFound(f"there is no Certa data in {storage.location}")
+    return catalog
+
+
+def _chosen(catalog: Catalog, names: Sequence[str]) -> dict[str, str]:
+    return {name: catalog.ids[name] for name in sorted(map(catalog.resolve, names or catalog.ids))}
+
+
+def _newest(storage: Storage, collection_id: str) -> Snapshot:
+    log = manifest_log(storage, collection_id)
+    record = log.newest()
+    if record is None:
+        raise damaged(storage, log.folder, "it holds no manifest")
+    return open_snapshot(log, collection_id, record, Cache(0), None)
+
+
+def _report(name: str, snapshot: Snapshot, faults: Sequence[str] = ()) -> Report:
+    size = sum(size for _, size in snapshot.manifest.files())
+    return Report(name, sum(snapshot.live.counts), len(snapshot.segments), size, faults)
+
+
+def _hold_all(source: Storage, names: Sequence[str]) -> tuple[dict[str, _Held], dict[str, str]]:
+    """Return the collections and their aliases, starting again if those change meanwhile."""
+    while True:
+        catalog = _existing_catalog(source)
+        try:
+            held = {name: _hold(source, id_) for name, id_ in _chosen(catalog, names).items()}
+        except DataLoss:
+            if read_catalog(source) == catalog:
+                raise
+            continue
+        if held.keys() <= read_catalog(source).ids.keys():
+            return held, {alias: name for alias, name in catalog.aliases.items() if name in held}
+
+
+def _hold(source: Storage, collection_id: str) -> _Held:
+    snapshot, files = _newest(source, collection_id), {}
+    for name, size in snapshot.manifest.files():
+        # All but the indexes were opened just now. The rows give back an index that is lost.
+        with suppress(DataLoss):
+            files[name] = map_file(source, name, size)
+    return _Held(collection_id, snapshot, files)
+
+
+def _copy(source: Storage, target: Storage, names: Sequence[str], call: Call) -> list[Report]:
+    held, aliases = _hold_all(source, names)
+    _check_free(read_catalog(target), [*held, *aliases])
+    ids = {name: new_id() for name in held}
+    total, done = sum(file.size for one in held.values() for file in one.files.values()), 0
+    with Workspace(target, call) as workspace:
+        renames = {}
+        for name, (_, snapshot, files) in held.items():
+            for segment in snapshot.segments:
+                segment.rows.batches()
+            for file_name, content in files.items():
+                call.report("copying bytes", done, total)
+                staged = workspace.write_pieces("copy", [memoryview(content)])
+                renames[staged.name] = f"{data_folder(ids[name])}/{posixpath.basename(file_name)}"
+                done += content.size
+        workspace.wait_for_disk()
+        with target.lock(CATALOG, call):
+            catalog = read_catalog(target)
+            _check_free(catalog, [*held, *aliases])
+            if not catalog.version:
+                catalog = write_catalog(target, catalog)
+            workspace.hand_over(renames)
+            # Until the catalog names them, these are garbage for the next sweep.
+            workspace.keep(renames.values())
+            for name, one in held.items():
+                version, content = one.snapshot.record
+                target.create(manifest_log(target, ids[name]).name(version), content)
+            catalog = catalog._replace(
+                ids={**catalog.ids, **ids}, aliases={**catalog.aliases, **aliases}
+            )
+            write_catalog(target, catalog)
+            target.announce(CATALOG_SLOT)
+    return [_report(name, one.snapshot) for name, one in held.items()]
+
+
+def _check_free(catalog: Catalog, names: Sequence[str]) -> None:
+    for name in names:
+        catalog.check_free(name)

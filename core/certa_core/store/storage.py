@@ -1,0 +1,92 @@
+"""All that the store asks of the place where it keeps files."""
+
+import errno
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Protocol
+
+import pyarrow as pa
+
+from certa_model.call import Call
+from certa_model.errors import FailedPrecondition, ResourceExhausted, Unavailable
+
+# The catalog announces its changes in slot 0, and collections share the others by their ids.
+CHANGE_SLOTS = 512
+
+
+class Changes(Protocol):
+    def __getitem__(self, slot: int, /) -> int:
+        """Return a number that differs after every acknowledged commit announced in `slot`."""
+
+
+class Storage(Protocol):
+    """Immutable files under relative names. Reading a missing one raises FileNotFoundError."""
+
+    @property
+    def location(self) -> str: ...
+
+    @property
+    def changes(self) -> Changes: ...
+
+    def announce(self, slot: int) -> None: ...
+
+    def read(self, name: str) -> bytes: ...
+
+    def map(self, name: str) -> pa.Buffer:
+        """Map a file. The mapping holds no descriptor, and outlives the file's removal."""
+
+    def exists(self, name: str) -> bool: ...
+
+    def list(self, folder: str) -> list[str]:
+        """Return the last parts of the names in a folder, which may be missing."""
+
+    def modified(self, name: str) -> float: ...
+
+    def touch(self, name: str) -> None:
+        """Make `modified` now."""
+
+    def create(self, name: str, content: bytes) -> None:
+        """Store a small file durably, whole or not at all. Raise FileExistsError if it exists."""
+
+    def stage(self) -> tuple[str, Path]:
+        """Return an unused name, and the local path at which the caller may write it."""
+
+    def adopt(self, renames: Mapping[str, str]) -> None:
+        """Durably give staged files, which their writer has synced, their lasting names."""
+
+    def remove(self, name: str) -> None:
+        """Remove a file or a whole folder, if it is there."""
+
+    def remove_abandoned(self) -> None:
+        """Remove what dead processes had staged."""
+
+    def lock(self, name: str, call: Call) -> AbstractContextManager[None]:
+        """Wait for the other holders of a folder's lock. A holder's death releases it."""
+
+    def try_lock(self, name: str) -> AbstractContextManager[bool]:
+        """Take a folder's lock if it is free, and say whether it was."""
+
+    def close(self) -> None: ...
+
+
+def new_id() -> str:
+    return os.urandom(12).hex()
+
+
+@contextmanager
+def reporting_failures(location: str) -> Iterator[None]:
+    """Turn a failure of the storage into the error that callers see."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise ResourceExhausted(
+                f"there is no room left in {location} ({error}); free some space and try again"
+            ) from error
+        if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR):
+            raise FailedPrecondition(
+                f"{location} must be a folder that this user can read and write: {error}"
+            ) from error
+        raise Unavailable(f"the storage at {location} failed: {error}") from error

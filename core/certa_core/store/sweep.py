@@ -1,0 +1,69 @@
+"""Removing the files that no search, cursor or writer can need."""
+
+import posixpath
+from contextlib import suppress
+
+from certa_core.store.catalog import CATALOG, COLLECTIONS, read_catalog, remove_old_catalogs
+from certa_core.store.collection import has_expired
+from certa_core.store.manifest import collection_folder, data_folder, decode_manifest, manifest_log
+from certa_core.store.storage import Storage
+from certa_model.call import Call
+
+# A cursor that is let in at the last moment needs time to renew its version.
+_MARGIN_SECONDS = 5
+
+
+def sweep_database(storage: Storage, call: Call) -> None:
+    """Remove what killed processes left: staged files, and collections that have no name."""
+    storage.remove_abandoned()
+    if not storage.list(COLLECTIONS):
+        return
+    with storage.lock(CATALOG, call):
+        named = set(read_catalog(storage).ids.values())
+        remove_old_catalogs(storage)
+        nameless = set(storage.list(COLLECTIONS)) - named
+    for collection_id in nameless:
+        storage.remove(collection_folder(collection_id))
+
+
+def sweep_collection(storage: Storage, collection_id: str, call: Call) -> None:
+    """Remove the expired versions, and the files that no later one needs.
+
+    A file that has left a collection never returns. So of those that came with the oldest
+    remaining version or before it, any that this version does not list are garbage.
+    """
+    log = manifest_log(storage, collection_id)
+    versions = log.versions()
+    if not versions:
+        return
+    oldest = versions[0]
+    # Another process may be doing the same.
+    with suppress(FileNotFoundError):
+        while oldest < versions[-1] and has_expired(
+            storage.modified(log.name(oldest + 1)), _MARGIN_SECONDS
+        ):
+            call.check()
+            storage.remove(log.name(oldest))
+            oldest += 1
+    record = log.read(oldest)
+    if record is None:
+        return
+    manifest = decode_manifest(log.decode(record), collection_id)
+    needed = {posixpath.basename(name) for name, _ in manifest.files()}
+    folder, unpublished = data_folder(collection_id), {}
+    for name in storage.list(folder):
+        version = name.partition("-")[0]
+        if not version.isdecimal():
+            continue
+        if int(version) > versions[-1]:
+            unpublished[name] = int(version)
+        elif int(version) <= oldest and name not in needed:
+            call.check()
+            storage.remove(f"{folder}/{name}")
+    if unpublished:
+        # These belong to a commit that is under way, or to one that was killed.
+        with storage.lock(log.folder, call):
+            newest = log.newest(versions[-1])
+            for name, number in unpublished.items():
+                if newest is not None and number > newest.version:
+                    storage.remove(f"{folder}/{name}")
