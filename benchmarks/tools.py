@@ -1,10 +1,10 @@
-"""Programs that peers need, fetched once into the data folder."""
+"""Packages of programs and text, fetched once into the data folder."""
 
 import shutil
 import subprocess
 from pathlib import Path
 
-from benchmarks.data import DATA
+from benchmarks.data import DATA, atomic
 
 
 def conda_package(name: str, version: str, *, dependencies: bool = True) -> Path:
@@ -21,3 +21,18 @@ def conda_package(name: str, version: str, *, dependencies: bool = True) -> Path
         subprocess.run([*create, *folders, *alone, f"{name}={version}"], check=True)
         finished.touch()
     return prefix
+
+
+def debian_package(name: str) -> Path:
+    """Unpack a Debian package without installing it, and return its folder."""
+    folder = DATA / "downloads" / name
+    if not folder.exists():
+        with atomic(folder) as target:
+            get = ["apt-get", "-qq", "-o", "APT::Sandbox::User=root", "download", name]
+            if subprocess.run(get, cwd=target.parent, check=False).returncode:  # stale lists
+                subprocess.run(["apt-get", "-qq", "update"], check=True)
+                subprocess.run(get, cwd=target.parent, check=True)
+            subprocess.run(
+                ["dpkg-deb", "-x", next(target.parent.glob("*.deb")), target], check=True
+            )
+    return folder

@@ -74,7 +74,7 @@ def _derive_synthetic(target: Path) -> None:
 
 def _derive_scifact(target: Path) -> None:
     """Title and abstract share one field, as in the published BM25 baseline."""
-    papers = pyarrow.json.read_json(data_path("scifact/corpus.jsonl.gz"))
+    papers = pyarrow.json.read_json(data_path("sources/scifact/corpus.jsonl.gz"))
     bodies = pc.binary_join_element_wise(papers["title"], papers["text"], " ")
     rows = {"id": np.arange(len(papers)), "paper": papers["_id"], "body": bodies}
     pq.write_table(pa.table(rows), target)
@@ -87,14 +87,14 @@ SCIFACT = Corpus("scifact", _derive_scifact)
 
 
 def scifact_claims() -> dict[str, str]:
-    lines = data_path("scifact/queries.jsonl").read_text("utf-8").splitlines()
+    lines = data_path("sources/scifact/queries.jsonl").read_text("utf-8").splitlines()
     return {claim["_id"]: claim["text"] for claim in map(json.loads, lines)}
 
 
 def scifact_judgements() -> dict[str, dict[str, int]]:
     """Per test claim, the relevance of each judged paper."""
     judgements: dict[str, dict[str, int]] = defaultdict(dict)
-    with data_path("scifact/qrels/test.tsv").open(newline="") as file:
+    with data_path("sources/scifact/qrels/test.tsv").open(newline="") as file:
         for row in csv.DictReader(file, delimiter="\t"):
             judgements[row["query-id"]][row["corpus-id"]] = int(row["score"])
     return judgements

@@ -1,0 +1,65 @@
+# Each target sets up what it needs in .venv, at the versions in constraints.txt.
+
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+# .ci/install-programs puts the programs that Debian lacks in .tools.
+export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/programs/bin:$(PATH)
+
+.PHONY: demo test test-bounds lint lint-protos format bench bench-data pins
+
+demo: .venv/.certa
+	@$(BIN)/certa demo
+
+test: .venv/.dev
+	$(BIN)/pytest -ra $(TESTS)
+
+# Kernels index without checks, so their tests also run with the checks compiled in.
+test-bounds: .venv/.dev
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -ra tests/native tests/text tests/vector
+
+lint: .venv/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python protos/generate.py --check
+
+# Apart from `lint`, because buf is not a Python package.
+lint-protos:
+	env buf lint protos
+
+format: .venv/.dev
+	$(BIN)/ruff check --fix
+	$(BIN)/ruff format
+
+bench: .venv/.bench bench-data
+	$(BIN)/python -m benchmarks.text $(SECTIONS)
+
+bench-data: .tools/make-data/.installed
+	.tools/make-data/bin/python -m benchmarks.make_data
+
+# After a change to the dependencies. PINS=--upgrade moves every pin to its newest release.
+pins: .venv/.dev
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras \
+		--no-header --no-annotate pyproject.toml --output-file constraints.txt $(PINS)
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
+	"Certa needs Python 3.11 or newer. Name one with: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/.certa: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing Certa in .venv"
+	@$(INSTALL) --constraint constraints.txt --editable .
+	@touch $@
+
+.venv/.dev .venv/.bench: .venv/.%: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing Certa and its $* packages in .venv"
+	@$(INSTALL) --constraint constraints.txt --editable '.[$*]'
+	@touch $@ .venv/.certa
+
+.tools/make-data/.installed: benchmarks/make_data/requirements.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --requirement $<
+	@touch $@

@@ -1,0 +1,1 @@
+"""Builds the benchmark data. ../README.md says what each set is and whom to credit."""
