@@ -1,5 +1,6 @@
 """Certa against itself: what each fast path gains, and how often the certificate holds."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from statistics import geometric_mean
 
@@ -24,7 +25,7 @@ def bulk(run: Run) -> None:
     engines = {"bulk": Batched(collection), "classic": Without(collection, "bulk_and")}
     for workload in run.chosen(workloads.six_sets(run.half)):
         if workload.name.startswith("spans"):
-            _check_identical(*engines.values(), workload, run)
+            _check_identical(engines, workload, run)
             gains = run.compare("Conjunctions", engines, [workload])["classic"]
             target = 1.9 if workload.kind == "and" else 1.7
             print_target(f"bulk, {workload.name}", geometric_mean(gains.values()), at_least=target)
@@ -35,7 +36,7 @@ def certificate(run: Run) -> None:
     collection = run.collection(PASSAGES, TITLE_AND_BODY)
     engines = {"certificate": Batched(collection), "exact": Without(collection, "certificate")}
     for workload in _certified(run):
-        _check_identical(*engines.values(), workload, run)
+        _check_identical(engines, workload, run)
     gains = run.compare("Certificate", engines, _certified(run))["exact"]
     print(f"- over the exact scorer, geometric mean: {geometric_mean(gains.values()):.2f}x")
     print_target("over the exact scorer, worst cell", min(gains.values()), at_least=1)
@@ -82,9 +83,9 @@ def _tied(collection: Collection, workload: Workload, k: int) -> Workload:
     return replace(workload, texts=[text for text, outcome in outcomes if outcome.fallbacks])
 
 
-def _check_identical(one: Batched, other: Batched, workload: Workload, run: Run) -> None:
+def _check_identical(engines: Mapping[str, Batched], workload: Workload, run: Run) -> None:
     for k in run.ks:
-        answers = one.search(workload, k), other.search(workload, k)
+        answers = [engine.search(workload, k) for engine in engines.values()]
         for text, first, second in zip(workload.texts, *answers, strict=True):
             if not all(map(np.array_equal, first, second)):
                 raise SystemExit(f"the two paths differ on {text!r} ({workload.name}, k={k})")
