@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from certa_model.cursor import make_cursor
 from certa_model.options import SearchOptions
-from certa_model.queries import Bool, Boost, Hybrid, Match, MultiMatch, Nearest, Query
+from certa_model.queries import Nearest, Query, is_approximate
 from certa_model.results import Certificate, Details, Explanation, Highlight, Leg, Results
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class Hits:
     @property
     def approximate(self) -> bool:
         """Whether a `wand_factor` let text matches be skipped."""
-        return _skips_matches(self._query)
+        return is_approximate(self._query)
 
     @property
     def cursor(self) -> str | None:
@@ -131,16 +131,3 @@ class Hits:
     def _details(self) -> Details:
         details = self._results.details
         return Details() if details is None else details[self._number]
-
-
-def _skips_matches(query: Query) -> bool:
-    match query:
-        case Match() | MultiMatch():
-            return query.wand_factor != 1
-        case Bool():
-            return any(map(_skips_matches, (*query.must, *query.should, *query.must_not)))
-        case Boost():
-            return _skips_matches(query.positive) or _skips_matches(query.negative)
-        case Hybrid():
-            return any(map(_skips_matches, query.queries))
-    return False

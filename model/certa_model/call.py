@@ -23,7 +23,7 @@ class Progress(NamedTuple):
 class Call:
     """Lets long work see that its caller has stopped waiting, and say how far it is."""
 
-    __slots__ = ("_deadline", "_on_progress", "deadline_address")
+    __slots__ = ("_deadline", "_on_cancel", "_on_progress", "deadline_address")
 
     def __init__(
         self, timeout: float | None = None, on_progress: Callable[[Progress], None] | None = None
@@ -35,6 +35,11 @@ class Call:
         self._deadline = array("q", (deadline,))
         self.deadline_address = self._deadline.buffer_info()[0]
         self._on_progress = on_progress
+        self._on_cancel: Callable[[], object] | None = None
+
+    @property
+    def wants_progress(self) -> bool:
+        return self._on_progress is not None
 
     @property
     def seconds_left(self) -> float | None:
@@ -44,6 +49,14 @@ class Call:
     def cancel(self) -> None:
         """Stop the work soon. Safe from any thread."""
         self._deadline[0] = _CANCELLED
+        if self._on_cancel is not None:
+            self._on_cancel()
+
+    def on_cancel(self, stop: Callable[[], object]) -> None:
+        """Have `cancel` call `stop`, for work that waits and so cannot keep checking."""
+        self._on_cancel = stop
+        if self._deadline[0] == _CANCELLED:
+            stop()
 
     def check(self) -> None:
         """Raise if the work should stop."""

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from numpy.typing import ArrayLike
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from certa_model import limits
 from certa_model.checks import check_choice, check_integer, check_list, check_number, check_text
@@ -126,6 +127,32 @@ class Hybrid:
 TextQuery: TypeAlias = Match | Phrase | MultiMatch | Bool | Boost | str
 # None matches every row, so that a filter can stand alone.
 Query: TypeAlias = TextQuery | Nearest | Hybrid | None
+
+
+def is_approximate(query: Query) -> bool:
+    """Say whether a `wand_factor` lets the query skip text matches."""
+    match query:
+        case Match() | MultiMatch():
+            return query.wand_factor != 1
+        case Bool():
+            return any(map(is_approximate, (*query.must, *query.should, *query.must_not)))
+        case Boost():
+            return is_approximate(query.positive) or is_approximate(query.negative)
+        case Hybrid():
+            return any(map(is_approximate, query.queries))
+    return False
+
+
+def query_vector(vector: ArrayLike) -> NDArray[np.float32]:
+    """Convert the vector of a Nearest. A number too large for float32 becomes infinite."""
+    try:
+        with np.errstate(over="ignore"):
+            array = np.asarray(vector).astype(np.float32, casting="same_kind", copy=False)
+        if array.ndim == 1:
+            return array
+    except (TypeError, ValueError):
+        pass
+    raise InvalidArgument(f"a query vector must be a flat list of numbers, not {shown(vector)}")
 
 
 def check_query(query: object) -> None:

@@ -1,0 +1,251 @@
+"""What every call goes through: its key, its lane, its deadline, its status and its metrics.
+
+Each RPC is registered as taking a stream of raw bytes, which on the wire is no different from one
+message. So a caller with no key is refused before its message is read, and bytes that do not parse
+are INVALID_ARGUMENT where gRPC would say INTERNAL.
+"""
+
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from time import perf_counter
+from typing import Any, NoReturn, TypeAlias
+
+import grpc
+from google.protobuf.descriptor_pb2 import MethodOptions
+from google.protobuf.message import DecodeError, Message
+from google.protobuf.message_factory import GetMessageClass
+from google.rpc import error_details_pb2, status_pb2
+from grpc_status import rpc_status
+
+from certa.codec.errors import RETRY_AFTER_KEY, Overloaded
+from certa.v1 import service_pb2 as wire
+from certa_model import limits
+from certa_model.call import Call
+from certa_model.errors import (
+    Cancelled,
+    CertaError,
+    DeadlineExceeded,
+    Internal,
+    InvalidArgument,
+    NotFound,
+    PermissionDenied,
+    ResourceExhausted,
+    Unavailable,
+)
+from certa_server.access import EVERYTHING, Grant, Keyring
+from certa_server.logs import log_fault
+from certa_server.progress import ReportingCall
+from certa_server.tally import SERVICE, Tally
+from certa_server.threads import Lane
+
+Context: TypeAlias = grpc.ServicerContext
+Replies: TypeAlias = Generator[Message, None, None]
+
+_RETRY_AFTER_MILLISECONDS = "20"
+# A status travels in a header, twice and percent-encoded, and gRPC drops headers over 8 KiB.
+_LONGEST_STATUS_BYTES = 1_500
+
+
+class Gate:
+    def __init__(self, keyring: Keyring | None, tally: Tally) -> None:
+        self._keyring = keyring
+        self._tally = tally
+        self.handlers: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {}
+        self.draining = False
+
+    def add_unary(self, rpc: str, lane: Lane, answer: Callable[[Any, Call, Grant], Message]) -> None:
+        parse, writes = _parser(rpc), _writes(rpc)
+
+        def handle(messages: Iterator[bytes], context: Context) -> bytes:
+            started, grant = perf_counter(), EVERYTHING
+            try:
+                grant = self._identify(context, writes)
+                request = parse(_first(messages), grant)
+                lane.enter()
+                try:
+                    call = _follow(Call(context.time_remaining()), context)
+                    reply = _serialize(answer(request, call, grant))
+                finally:
+                    lane.leave()
+            except Exception as error:
+                _abort(context, self._count_failure(rpc, error, context, grant, started))
+            self._tally.count_request(rpc, "OK", perf_counter() - started)
+            return reply
+
+        self.handlers[rpc] = grpc.stream_unary_rpc_method_handler(handle)
+
+    def add_streaming(
+        self, rpc: str, lane: Lane, answer: Callable[[Any, Iterator[Any], ReportingCall], Replies]
+    ) -> None:
+        """Add an RPC whose `answer` gets the first request and the rest, and yields replies."""
+        parse, writes = _parser(rpc), _writes(rpc)
+
+        def handle(messages: Iterator[bytes], context: Context) -> Iterator[bytes]:
+            started, grant = perf_counter(), EVERYTHING
+            try:
+                grant = self._identify(context, writes)
+                first = parse(_first(messages), grant)
+                lane.enter()
+                try:
+                    call = ReportingCall(context.time_remaining())
+                    _follow(call, context)
+                    rest = (parse(data, EVERYTHING) for data in _until_broken(messages))
+                    with closing(answer(first, rest, call)) as replies:
+                        for reply in replies:
+                            yield _serialize(reply)
+                finally:
+                    lane.leave()
+            except GeneratorExit as gone:
+                self._count_failure(rpc, gone, context, grant, started)
+                raise
+            except Exception as error:
+                _abort(context, self._count_failure(rpc, error, context, grant, started))
+            self._tally.count_request(rpc, "OK", perf_counter() - started)
+
+        self.handlers[rpc] = grpc.stream_stream_rpc_method_handler(handle)
+
+    def add_exchange(
+        self, rpc: str, streams: Lane, turns: Lane, answer: Callable[[Any, Call], Message]
+    ) -> None:
+        """Add the search stream. Each of its messages counts as a request, and can fail alone."""
+        parse = _parser(rpc)
+
+        def reply_to(data: bytes, context: Context, call: Call, grant: Grant) -> bytes:
+            started = perf_counter()
+            # Flow control holds the caller back meanwhile, so waiting builds no queue.
+            turns.enter(wait=True)
+            try:
+                reply = _serialize(answer(parse(data, grant), call))
+            except Exception as error:
+                refusal = self._count_failure(rpc, error, context, grant, started)
+                if isinstance(refusal, Cancelled | DeadlineExceeded):
+                    _abort(context, refusal)
+                failure = wire.Error(code=refusal.code, message=str(refusal))
+                return wire.StreamSearchResponse(error=failure).SerializeToString()
+            finally:
+                turns.leave()
+            self._tally.count_request(rpc, "OK", perf_counter() - started)
+            return reply
+
+        def handle(messages: Iterator[bytes], context: Context) -> Iterator[bytes]:
+            try:
+                grant = self._identify(context, writes=False)
+                streams.enter()
+            except CertaError as error:
+                _abort(context, self._count_failure(rpc, error, context, EVERYTHING, perf_counter()))
+            try:
+                call = _follow(Call(context.time_remaining()), context)
+                for data in messages:
+                    if self.draining:
+                        _abort(context, Unavailable("the server is stopping; open a new stream"))
+                    yield reply_to(data, context, call, grant)
+            finally:
+                streams.leave()
+
+        self.handlers[rpc] = grpc.stream_stream_rpc_method_handler(handle)
+
+    def _identify(self, context: Context, writes: bool) -> Grant:
+        if self._keyring is None:
+            return EVERYTHING
+        grant = self._keyring.grant(context.invocation_metadata())
+        if writes and not grant.may_write:
+            raise PermissionDenied("the API key is read-only; this call needs a read-write one")
+        return grant
+
+    def _count_failure(
+        self, rpc: str, error: BaseException, context: Context, grant: Grant, started: float
+    ) -> CertaError:
+        """Count a failed call, and return what its caller is to be told."""
+        if isinstance(error, Cancelled | grpc.RpcError | GeneratorExit):
+            # A client cancels at its deadline, which is just before ours.
+            timed_out = context.time_remaining() < 0.01
+            refusal = DeadlineExceeded("the timeout passed") if timed_out else Cancelled("cancelled")
+        elif isinstance(error, NotFound) and grant.collections is not None:
+            # What follows the semicolon suggests other names, which this key may not learn.
+            refusal = NotFound(str(error).partition(";")[0])
+        elif isinstance(error, CertaError):
+            refusal = error
+        elif isinstance(error, MemoryError):
+            refusal = ResourceExhausted("the server has too little memory for this call")
+        else:
+            log_fault(rpc, error)
+            refusal = Internal(f"a fault in Certa; please report it: {error!r}")
+        self._tally.count_request(rpc, refusal.code, perf_counter() - started)
+        return refusal
+
+
+def _writes(rpc: str) -> bool:
+    options = SERVICE.methods_by_name[rpc].GetOptions()
+    return bool(options.idempotency_level != MethodOptions.NO_SIDE_EFFECTS)
+
+
+def _parser(rpc: str) -> Callable[[bytes, Grant], Any]:
+    """Return a function that parses a request, and checks each name in it against a grant."""
+    descriptor = SERVICE.methods_by_name[rpc].input_type
+    request_type = GetMessageClass(descriptor)
+    names = [field for field in descriptor.fields if field.name in ("collection", "alias")]
+
+    def parse(data: bytes, grant: Grant) -> Any:
+        try:
+            request = request_type.FromString(data)
+        except DecodeError:
+            raise InvalidArgument(
+                f"the request is no valid {descriptor.name}, or nests too deep; "
+                f"queries may nest at most {limits.MAX_NESTING} deep"
+            ) from None
+        if grant.collections is not None:
+            for field in names:
+                if not field.has_presence or request.HasField(field.name):
+                    grant.require(getattr(request, field.name))
+        return request
+
+    return parse
+
+
+def _first(messages: Iterator[bytes]) -> bytes:
+    data = next(messages, None)
+    if data is None:
+        raise InvalidArgument("the call ended before its first message")
+    return data
+
+
+def _until_broken(messages: Iterator[bytes]) -> Iterator[bytes]:
+    try:
+        yield from messages
+    except grpc.RpcError:
+        raise Cancelled("the stream broke off") from None
+
+
+def _follow(call: Call, context: Context) -> Call:
+    """Make the end of the RPC, however it comes, stop the work."""
+    if not context.add_callback(call.cancel):
+        call.cancel()
+    return call
+
+
+def _serialize(reply: Message) -> bytes:
+    data = reply.SerializeToString()
+    check_reply_size(len(data))
+    return data
+
+
+def check_reply_size(size: int) -> None:
+    if size > limits.MAX_MESSAGE_BYTES:
+        raise ResourceExhausted(
+            f"the reply has {size:,} bytes and the limit is {limits.MAX_MESSAGE_BYTES:,}; "
+            "ask for fewer hits or columns, or scan"
+        )
+
+
+def _abort(context: Context, error: CertaError) -> NoReturn:
+    overloaded = isinstance(error, Overloaded)
+    text = str(error).encode(errors="replace")[:_LONGEST_STATUS_BYTES].decode(errors="ignore")
+    code = grpc.StatusCode[error.code]
+    status = status_pb2.Status(code=code.value[0], message=text)
+    reason = "OVERLOADED" if overloaded else error.code
+    status.details.add().Pack(error_details_pb2.ErrorInfo(reason=reason, domain="certa"))
+    trailers = rpc_status.to_status(status).trailing_metadata
+    if overloaded:
+        trailers = (*trailers, (RETRY_AFTER_KEY, _RETRY_AFTER_MILLISECONDS))
+    context.set_trailing_metadata(trailers)
+    context.abort(code, text)

@@ -1,0 +1,97 @@
+"""Turns the messages of a load into one stream of Arrow rows."""
+
+from collections.abc import Callable, Iterator
+from itertools import chain
+from typing import TypeAlias
+
+import pyarrow as pa
+
+from certa.codec.arrow import read_ipc
+from certa.codec.plain_rows import decode_columns, decode_rows
+from certa.v1 import rows_pb2
+from certa.v1 import service_pb2 as wire
+from certa_model.description import Description
+from certa_model.errors import InvalidArgument, shown
+
+Upload: TypeAlias = wire.CreateCollectionRequest | wire.UpsertRowsRequest | wire.UpdateRowsRequest
+_Types: TypeAlias = dict[str, pa.DataType | None]
+
+
+def open_upload(
+    first: Upload, rest: Iterator[Upload], describe: Callable[[], Description] | None
+) -> pa.RecordBatchReader:
+    """Return the rows. The reader fails, so that nothing is written, unless a commit ends them."""
+    parts = _committed_parts(chain((first,), rest))
+    head = next(parts, rows_pb2.Rows())
+    if head.arrow:
+        _refuse_mixed(bool(head.values))
+        table = read_ipc(head.arrow)
+        later = (_read_arrow(part, table.schema) for part in parts)
+    else:
+        is_update = isinstance(first, wire.UpdateRowsRequest)
+        types = _plain_types(first, head, describe() if describe else None, is_update)
+        table = _read_plain(head, types, is_update)
+        settled = dict(zip(table.schema.names, table.schema.types, strict=True))
+        later = (_read_plain(part, settled, is_update) for part in parts)
+    batches = (batch for part in chain((table,), later) for batch in part.to_batches())
+    return pa.RecordBatchReader.from_batches(table.schema, batches)
+
+
+def _committed_parts(requests: Iterator[Upload]) -> Iterator[rows_pb2.Rows]:
+    # gRPC can show a broken stream as one that ended, so only the flag is trusted.
+    committed = False
+    for request in requests:
+        if committed:
+            raise InvalidArgument("only the last message may set `commit`; nothing was written")
+        committed = request.commit
+        if request.rows.ListFields():
+            yield request.rows
+    if not committed:
+        raise InvalidArgument("the last message did not set `commit`, so nothing was written")
+
+
+def _read_arrow(part: rows_pb2.Rows, schema: pa.Schema) -> pa.Table:
+    _refuse_mixed(bool(part.values))
+    table = read_ipc(part.arrow)
+    if not table.schema.equals(schema):
+        raise InvalidArgument("every message of a load must have the Arrow schema of the first")
+    return table
+
+
+def _read_plain(part: rows_pb2.Rows, types: _Types, is_update: bool) -> pa.Table:
+    _refuse_mixed(bool(part.arrow))
+    if is_update:
+        for row in part.values:
+            # Filling the gap with null would erase a value that the caller meant to keep.
+            if absent := types.keys() - set(row.fields):
+                raise InvalidArgument(
+                    f"a row lacks the column {shown(min(absent))}; "
+                    "every row of an update must have the same columns"
+                )
+    return decode_rows(part.values, types)
+
+
+def _refuse_mixed(has_other_form: bool) -> None:
+    if has_other_form:
+        raise InvalidArgument("a load must send either `values` or `arrow` throughout")
+
+
+def _plain_types(
+    first: Upload, head: rows_pb2.Rows, stored: Description | None, is_update: bool
+) -> _Types:
+    """Choose the columns: those declared, those in the first rows, and for an upsert all stored."""
+    declared = decode_columns(first.columns)
+    types: _Types = dict.fromkeys(declared)
+    types |= dict.fromkeys(sorted({name for row in head.values for name in row.fields}))
+    if stored and types:
+        for field in stored.schema:
+            if field.name in types or not (is_update or field.name == stored.key):
+                types[field.name] = _any_length(field.type)
+    return types | declared
+
+
+def _any_length(kind: pa.DataType) -> pa.DataType:
+    """Let a vector of the wrong length through to the engine, whose error names the row."""
+    if pa.types.is_fixed_size_list(kind):
+        return pa.list_(pa.float64() if pa.types.is_floating(kind.value_type) else kind.value_type)
+    return kind

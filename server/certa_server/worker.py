@@ -1,0 +1,160 @@
+"""One process's gRPC server, with its engine."""
+
+import time
+from typing import Any
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from certa.v1 import service_pb2 as wire
+from certa_core.engine import Engine
+from certa_model import limits
+from certa_model.errors import Unavailable
+from certa_server.access import Keyring, tls_credentials
+from certa_server.gate import Gate
+from certa_server.reads import Reads
+from certa_server.settings import Settings
+from certa_server.tally import SERVICE, Tally
+from certa_server.threads import Lane, ThreadPerCall
+from certa_server.writes import Writes
+
+MAX_WRITES = 64
+MAX_SCANS = 256
+MAX_SEARCH_STREAMS = 1_024
+# Calls that gRPC holds, in C, for the interpreter to accept. Quick searches pile up here rather
+# than in their lane, and refusing one in Python would cost nearly as much as answering it.
+MAX_PENDING_CALLS = 256
+# Calls of every sort, reflection and those still sending their first message included. Each has a
+# thread. The lanes add up to well below it, which leaves room for health checks.
+_MAX_THREADS = 4_096
+# Connections are renewed this often, without breaking calls, to bring a new worker its share.
+_CONNECTION_SECONDS = 300
+# A drain ends once no work has been seen for this long, which lets the last replies go out.
+_QUIET_SECONDS = 1.0
+_DRAIN_POLL_SECONDS = 0.05
+
+
+class Worker:
+    def __init__(self, settings: Settings, tally: Tally, number: int = 0) -> None:
+        self._settings = settings
+        self._tally = tally
+        self._credentials = tls_credentials(settings)
+        self._gate = Gate(Keyring(settings.api_keys) if settings.api_keys else None, tally)
+        self._searches = Lane("searches at once", settings.max_searches)
+        self._stream_turns = Lane("streamed searches at once", settings.max_searches)
+        self._streams = Lane("open search streams", MAX_SEARCH_STREAMS)
+        self._scans = Lane("scans and lookups at once", MAX_SCANS)
+        self._writes = Lane("writes at once", MAX_WRITES)
+        self.engine = Engine(
+            settings.location,
+            cache_bytes=settings.cache_bytes // settings.workers,
+            background_merges=settings.background_merges,
+        )
+        self._add_routes(wire.GetServerResponse(worker_count=settings.workers, worker=number))
+        self._health = health.HealthServicer()
+        self._set_serving(False)
+        self._server = grpc.server(
+            ThreadPerCall(),
+            options=_grpc_options(settings),
+            maximum_concurrent_rpcs=_MAX_THREADS + settings.max_searches,
+        )
+        self._server.add_registered_method_handlers(SERVICE.full_name, self._gate.handlers)
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        services = SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME
+        reflection.enable_server_reflection(services, self._server)
+
+    def listen(self) -> int:
+        """Start answering, and return the port."""
+        address = self._settings.listen
+        try:
+            if self._credentials is None:
+                port = self._server.add_insecure_port(address)
+            else:
+                port = self._server.add_secure_port(address, self._credentials)
+        except RuntimeError:
+            raise Unavailable(f"cannot listen on {address}; choose another with --listen") from None
+        self._server.start()
+        return port
+
+    def warm_up(self) -> None:
+        """Load the kernels and the chosen indexes, and then report SERVING."""
+        if self._settings.warm_up:
+            self.engine.warm_up()
+        for name in self._settings.prewarm:
+            self.engine.prewarm(name)
+        self._set_serving(True)
+
+    def publish_figures(self) -> None:
+        in_flight = sum(
+            lane.in_use for lane in (self._searches, self._streams, self._scans, self._writes)
+        )
+        own = {"requests_in_flight": in_flight, "cpu_seconds": time.process_time()}
+        self._tally.publish({**self.engine.figures(), **own})
+
+    def drain(self) -> None:
+        """Take no more calls, finish those in progress, and close the engine."""
+        self._set_serving(False)
+        self._gate.draining = True
+        stopped = self._server.stop(self._settings.drain_seconds)
+        last_work = time.monotonic()
+        while not stopped.wait(_DRAIN_POLL_SECONDS):
+            if self._is_working():
+                last_work = time.monotonic()
+            elif time.monotonic() - last_work > _QUIET_SECONDS:
+                # Only idle streams are left, and they would stay for the whole grace period.
+                self._server.stop(None)
+        # Calls that ran out of grace have been cancelled, and are now clearing up.
+        while self._is_working():
+            time.sleep(_DRAIN_POLL_SECONDS)
+        self.engine.close()
+
+    def _is_working(self) -> bool:
+        lanes = self._searches, self._stream_turns, self._scans, self._writes
+        return any(lane.in_use for lane in lanes)
+
+    def _set_serving(self, serving: bool) -> None:
+        self.is_serving = serving
+        status = health_pb2.HealthCheckResponse
+        for service in ("", SERVICE.full_name):
+            self._health.set(service, status.SERVING if serving else status.NOT_SERVING)
+
+    def _add_routes(self, about: wire.GetServerResponse) -> None:
+        reads = Reads(self.engine, self._tally, self._settings.slow_query_seconds)
+        writes, gate = Writes(self.engine), self._gate
+        gate.add_unary("Search", self._searches, reads.search)
+        gate.add_unary("BatchSearch", self._searches, reads.batch_search)
+        gate.add_unary("CountRows", self._searches, reads.count)
+        gate.add_exchange("StreamSearch", self._streams, self._stream_turns, reads.stream_search)
+        gate.add_streaming("GetRows", self._scans, reads.get)
+        gate.add_streaming("ScanRows", self._scans, reads.scan)
+        gate.add_unary("GetCollection", self._scans, reads.describe)
+        gate.add_unary("ListCollections", self._scans, reads.list_collections)
+        gate.add_unary("ListAliases", self._scans, reads.list_aliases)
+        gate.add_unary("GetServer", self._scans, lambda *_: about)
+        gate.add_streaming("CreateCollection", self._writes, writes.create_collection)
+        gate.add_streaming("UpsertRows", self._writes, writes.upsert)
+        gate.add_streaming("UpdateRows", self._writes, writes.update)
+        gate.add_streaming("CreateIndex", self._writes, writes.create_index)
+        gate.add_streaming("OptimizeCollection", self._writes, writes.optimize)
+        gate.add_unary("DeleteRows", self._writes, writes.delete)
+        gate.add_unary("DeleteIndex", self._writes, writes.drop_index)
+        gate.add_unary("DeleteCollection", self._writes, writes.drop_collection)
+        gate.add_unary("SetAlias", self._writes, writes.set_alias)
+
+
+def _grpc_options(settings: Settings) -> list[tuple[str, Any]]:
+    options = {
+        "grpc.max_receive_message_length": limits.MAX_MESSAGE_BYTES,
+        # Left on, a second server would take a share of this one's port without a word.
+        "grpc.so_reuseport": int(settings.workers > 1),
+        "grpc.server.max_pending_requests": MAX_PENDING_CALLS,
+        "grpc.server.max_pending_requests_hard_limit": 2 * MAX_PENDING_CALLS,
+        # Pings find clients that vanished, whose streams would keep their places for hours.
+        "grpc.keepalive_time_ms": 60_000,
+        "grpc.http2.min_ping_interval_without_data_ms": 10_000,
+        "grpc.enable_channelz": 0,
+    }
+    if settings.workers > 1:
+        options["grpc.max_connection_age_ms"] = _CONNECTION_SECONDS * 1_000
+    return list(options.items())

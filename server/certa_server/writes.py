@@ -1,0 +1,102 @@
+"""The calls that change something: from the wire to the engine and back."""
+
+from collections.abc import Callable, Generator, Iterator
+from functools import partial
+from typing import Any, TypeVar
+
+from google.protobuf.message import Message
+
+from certa.codec.arrow import decode_keys
+from certa.codec.collections import decode_index
+from certa.codec.options import FILTER
+from certa.v1 import service_pb2 as wire
+from certa_model.call import Call, Progress
+from certa_model.errors import InvalidArgument
+from certa_model.service import Service
+from certa_server.access import Grant
+from certa_server.gate import Replies
+from certa_server.progress import ReportingCall
+from certa_server.uploads import Upload, open_upload
+
+T = TypeVar("T")
+
+
+class Writes:
+    def __init__(self, engine: Service) -> None:
+        self._engine = engine
+
+    def create_collection(
+        self, first: wire.CreateCollectionRequest, rest: Iterator[Upload], call: ReportingCall
+    ) -> Replies:
+        key = first.key if first.HasField("key") else None
+        indexes = list(map(decode_index, first.indexes))
+        rows = open_upload(first, rest, None)
+        work = partial(self._engine.create_collection, first.collection, rows, key, indexes, call)
+        written = yield from _run(work, first, wire.CreateCollectionResponse, call)
+        yield wire.CreateCollectionResponse(row_count=written)
+
+    def upsert(self, first: Upload, rest: Iterator[Upload], call: ReportingCall) -> Replies:
+        return self._write(self._engine.upsert, first, rest, wire.UpsertRowsResponse, call)
+
+    def update(self, first: Upload, rest: Iterator[Upload], call: ReportingCall) -> Replies:
+        return self._write(self._engine.update, first, rest, wire.UpdateRowsResponse, call)
+
+    def delete(self, request: wire.DeleteRowsRequest, call: Call, _: Grant) -> Message:
+        if request.HasField("keys"):
+            rows = decode_keys(request.keys)
+        elif request.HasField("where"):
+            rows = FILTER.decode(request.where)
+        else:
+            raise InvalidArgument("a delete needs either `keys` or `where`")
+        deleted = self._engine.delete(request.collection, rows, call)
+        return wire.DeleteRowsResponse(row_count=deleted)
+
+    def create_index(
+        self, request: wire.CreateIndexRequest, _: object, call: ReportingCall
+    ) -> Replies:
+        index = decode_index(request.index)
+        work = partial(self._engine.create_index, request.collection, index, call)
+        return _run(work, request, wire.CreateIndexResponse, call)
+
+    def optimize(
+        self, request: wire.OptimizeCollectionRequest, _: object, call: ReportingCall
+    ) -> Replies:
+        work = partial(self._engine.optimize, request.collection, call)
+        return _run(work, request, wire.OptimizeCollectionResponse, call)
+
+    def drop_index(self, request: wire.DeleteIndexRequest, call: Call, _: Grant) -> Message:
+        self._engine.drop_index(request.collection, request.column, call)
+        return wire.DeleteIndexResponse()
+
+    def drop_collection(
+        self, request: wire.DeleteCollectionRequest, call: Call, _: Grant
+    ) -> Message:
+        self._engine.drop_collection(request.collection, call)
+        return wire.DeleteCollectionResponse()
+
+    def set_alias(self, request: wire.SetAliasRequest, call: Call, _: Grant) -> Message:
+        collection = request.collection if request.HasField("collection") else None
+        self._engine.set_alias(request.alias, collection, call)
+        return wire.SetAliasResponse()
+
+    def _write(
+        self,
+        write: Callable[[str, Any, Call], int],
+        first: Upload,
+        rest: Iterator[Upload],
+        response: Callable[..., Message],
+        call: ReportingCall,
+    ) -> Replies:
+        rows = open_upload(first, rest, partial(self._engine.describe, first.collection, call))
+        work = partial(write, first.collection, rows, call)
+        written = yield from _run(work, first, response, call)
+        yield response(row_count=written)
+
+
+def _run(
+    work: Callable[[], T], request: Any, response: Callable[..., Message], call: ReportingCall
+) -> Generator[Message, None, T]:
+    def reply(progress: Progress) -> Message:
+        return response(progress=progress._asdict())
+
+    return call.run(work, reply if request.report_progress else None)
