@@ -53,7 +53,9 @@ class Gate:
         self.handlers: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {}
         self.draining = False
 
-    def add_unary(self, rpc: str, lane: Lane, answer: Callable[[Any, Call, Grant], Message]) -> None:
+    def add_unary(
+        self, rpc: str, lane: Lane, answer: Callable[[Any, Call, Grant], Message]
+    ) -> None:
         parse, writes = _parser(rpc), _writes(rpc)
 
         def handle(messages: Iterator[bytes], context: Context) -> bytes:
@@ -132,7 +134,9 @@ class Gate:
                 grant = self._identify(context, writes=False)
                 streams.enter()
             except CertaError as error:
-                _abort(context, self._count_failure(rpc, error, context, EVERYTHING, perf_counter()))
+                _abort(
+                    context, self._count_failure(rpc, error, context, EVERYTHING, perf_counter())
+                )
             try:
                 call = _follow(Call(context.time_remaining()), context)
                 for data in messages:
@@ -159,7 +163,9 @@ class Gate:
         if isinstance(error, Cancelled | grpc.RpcError | GeneratorExit):
             # A client cancels at its deadline, which is just before ours.
             timed_out = context.time_remaining() < 0.01
-            refusal = DeadlineExceeded("the timeout passed") if timed_out else Cancelled("cancelled")
+            refusal = (
+                DeadlineExceeded("the timeout passed") if timed_out else Cancelled("cancelled")
+            )
         elif isinstance(error, NotFound) and grant.collections is not None:
             # What follows the semicolon suggests other names, which this key may not learn.
             refusal = NotFound(str(error).partition(";")[0])

@@ -55,7 +55,8 @@ class Reads:
         messages = request.queries
         if len(messages) > limits.MAX_BATCH_QUERIES:
             raise InvalidArgument(
-                f"the batch has {len(messages):,} queries; the limit is {limits.MAX_BATCH_QUERIES:,}"
+                f"the batch has {len(messages):,} queries; "
+                f"the limit is {limits.MAX_BATCH_QUERIES:,}"
             )
         queries: list[Query] = []
         for start in range(0, len(messages), _QUERIES_BETWEEN_CHECKS):

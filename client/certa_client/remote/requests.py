@@ -12,7 +12,7 @@ from certa.v1.rows_pb2 import ROW_FORMAT_ARROW
 from certa_model import limits
 from certa_model.checks import check_text
 from certa_model.errors import InvalidArgument, ResourceExhausted
-from certa_model.options import Filter, SearchOptions, check_options
+from certa_model.options import Filter, SearchOptions
 from certa_model.queries import Query, check_query
 
 Request = TypeVar("Request", bound=Message)
@@ -40,7 +40,6 @@ def search_request(
         return within_limit(request(collection=name, format=ROW_FORMAT_ARROW, **fields))
     except ENCODING_ERRORS as error:
         check_text("a collection's name", name)
-        check_options(options)
         for query in queries:
             check_query(query)
         raise _unsendable(error) from None

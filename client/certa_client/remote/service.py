@@ -176,7 +176,9 @@ class RemoteService:
 
         from certa.codec.arrow import read_ipc
 
-        parts = (read_ipc(reply.rows.arrow) for reply in self._transport.replies(rpc, request, call))
+        parts = (
+            read_ipc(reply.rows.arrow) for reply in self._transport.replies(rpc, request, call)
+        )
         first = next(parts)
         batches = (batch for part in chain((first,), parts) for batch in part.to_batches())
         return pa.RecordBatchReader.from_batches(first.schema, batches)
