@@ -2,7 +2,9 @@
 
 from certa_client.collection import Collection
 from certa_client.database import Database, connect
+from certa_client.files import Files
 from certa_client.hits import Hits
+from certa_client.snippets import Snippet
 from certa_model.call import Progress
 from certa_model.description import Description, IndexDescription
 from certa_model.errors import (
@@ -38,6 +40,7 @@ __all__ = [
     "Description",
     "Explanation",
     "FailedPrecondition",
+    "Files",
     "Highlight",
     "Hits",
     "Hybrid",
@@ -53,6 +56,7 @@ __all__ = [
     "Phrase",
     "Progress",
     "ResourceExhausted",
+    "Snippet",
     "TextIndex",
     "Unauthenticated",
     "Unavailable",

@@ -1,16 +1,17 @@
 """Reading and writing one collection."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from certa_client.calls import OnProgress, Params, as_columns, as_filter, on_start, start_call
+from certa_client.embedding.queries import embed_queries, needs_embedding
 from certa_client.hits import Hits
 from certa_model.call import Call
 from certa_model.description import Description
-from certa_model.errors import InvalidArgument, shown
-from certa_model.indexes import Index, check_index
+from certa_model.errors import FailedPrecondition, InvalidArgument, shown
+from certa_model.indexes import Index, VectorIndex, check_index
 from certa_model.options import SearchOptions
-from certa_model.queries import Query, TextQuery
+from certa_model.queries import Hybrid, Nearest, Query, TextQuery
 from certa_model.service import Service
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 # Searches that nobody can time out or cancel share one call, which saves making one for each.
 _UNLIMITED = Call()
+_VECTOR_QUERIES = frozenset((Nearest, Hybrid))
 
 
 class Extras(TypedDict, total=False):
@@ -42,11 +44,12 @@ class Extras(TypedDict, total=False):
 class Collection:
     """A table of rows with its indexes. It holds only a name, so it follows an alias that moves."""
 
-    __slots__ = ("_service", "name")
+    __slots__ = ("_embeds_nothing", "_service", "name")
 
     def __init__(self, service: Service, name: str) -> None:
         self._service = service
         self.name = name
+        self._embeds_nothing = False
 
     def __repr__(self) -> str:
         return f"Collection({self.name!r})"
@@ -72,6 +75,8 @@ class Collection:
         else:
             options = _search_options(k, where, select, extras)
         call = _UNLIMITED if timeout is None and on_start.get() is None else start_call(timeout)
+        if type(query) in _VECTOR_QUERIES and needs_embedding(query):
+            [query] = embed_queries([query], self._service.describe(self.name, call))
         return Hits(self._service.search(self.name, [query], options, call), 0, query, options)
 
     def search_batch(
@@ -88,7 +93,10 @@ class Collection:
             raise InvalidArgument(f"search_batch takes a list of queries, not {shown(queries)}")
         batch = list(queries)
         options = _search_options(k, where, select, extras)
-        results = self._service.search(self.name, batch, options, start_call(timeout))
+        call = start_call(timeout)
+        if not _VECTOR_QUERIES.isdisjoint(map(type, batch)) and any(map(needs_embedding, batch)):
+            batch = embed_queries(batch, self._service.describe(self.name, call))
+        results = self._service.search(self.name, batch, options, call)
         return [Hits(results, number, query, options) for number, query in enumerate(batch)]
 
     def scan(
@@ -134,17 +142,13 @@ class Collection:
         self, data: "Data", *, timeout: float | None = None, progress: OnProgress | None = None
     ) -> int:
         """Add rows, replacing those with the same key, all or nothing. Return how many."""
-        from certa_client.loading import open_rows
-
-        return self._service.upsert(self.name, open_rows(data), start_call(timeout, progress))
+        return self._write(self._service.upsert, data, start_call(timeout, progress))
 
     def update(
         self, data: "Data", *, timeout: float | None = None, progress: OnProgress | None = None
     ) -> int:
         """Change some columns of existing rows, given with their keys. Return how many."""
-        from certa_client.loading import open_rows
-
-        return self._service.update(self.name, open_rows(data), start_call(timeout, progress))
+        return self._write(self._service.update, data, start_call(timeout, progress))
 
     def delete(
         self,
@@ -166,9 +170,16 @@ class Collection:
     def create_index(
         self, index: Index, *, timeout: float | None = None, progress: OnProgress | None = None
     ) -> None:
-        """Index a column. Searches and writes go on meanwhile."""
+        """Index a column. Searches and writes go on meanwhile.
+
+        If the index names a model and its column is new, the rows are embedded first.
+        """
         check_index(index)
-        self._service.create_index(self.name, index, start_call(timeout, progress))
+        call = start_call(timeout, progress)
+        self._embeds_nothing = False
+        if isinstance(index, VectorIndex) and index.source is not None:
+            self._embed_stored_rows(index, index.source, call)
+        self._service.create_index(self.name, index, call)
 
     def drop_index(self, column: str, *, timeout: float | None = None) -> None:
         self._service.drop_index(self.name, column, start_call(timeout))
@@ -176,6 +187,35 @@ class Collection:
     def optimize(self, *, timeout: float | None = None, progress: OnProgress | None = None) -> None:
         """Merge the segments now. Background merges make this optional."""
         self._service.optimize(self.name, start_call(timeout, progress))
+
+    def _write(
+        self, write: Callable[[str, "pa.RecordBatchReader", Call], int], data: "Data", call: Call
+    ) -> int:
+        from certa_client.embedding.rows import embed_rows, embedding_indexes
+        from certa_client.loading import Expected, as_files, open_rows
+
+        # Small writes are spared a second call. Should the collection have gained a model since,
+        # it refuses rows that come without their vectors, and the next write asks again.
+        if self._embeds_nothing and as_files(data) is None:
+            indexes, expected = [], Expected(None, [])
+        else:
+            description = self._service.describe(self.name, call)
+            indexes = [described.index for described in description.indexes]
+            expected = Expected(description.key, indexes, description.schema)
+            self._embeds_nothing = not embedding_indexes(indexes)
+        try:
+            with open_rows(data, expected, call) as rows:
+                return write(self.name, embed_rows(rows, indexes, call), call)
+        except FailedPrecondition:
+            self._embeds_nothing = False
+            raise
+
+    def _embed_stored_rows(self, index: VectorIndex, source: str, call: Call) -> None:
+        from certa_client.embedding.rows import embed_rows
+
+        if index.column not in self._service.describe(self.name, call).schema.names:
+            texts = self._service.scan(self.name, None, None, [source], call)
+            self._service.update(self.name, embed_rows(texts, [index], call), call)
 
 
 def _selection(select: Sequence[str] | None) -> list[str] | None:

@@ -61,11 +61,14 @@ class Database:
 
         `key` names an integer or string column. Without it, rows are numbered in `_row_id`.
         """
-        from certa_client.loading import open_rows
+        from certa_client.embedding.rows import embed_rows
+        from certa_client.loading import Expected, open_rows
 
         call = start_call(timeout, progress)
         definitions = _as_indexes(indexes)
-        self._service.create_collection(name, open_rows(data), key, definitions, call)
+        with open_rows(data, Expected(key, definitions), call) as given:
+            rows = embed_rows(given, definitions, call)
+            self._service.create_collection(name, rows, key, definitions, call)
         return Collection(self._service, name)
 
     def collection(self, name: str, *, timeout: float | None = None) -> Collection:

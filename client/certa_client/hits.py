@@ -6,13 +6,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from certa_client.snippets import SNIPPET_CHARACTERS, Snippet, make_snippet, marked_rows
 from certa_model.cursor import make_cursor
+from certa_model.errors import InvalidArgument, shown
 from certa_model.options import SearchOptions
 from certa_model.queries import Nearest, Query, is_approximate
 from certa_model.results import Certificate, Details, Explanation, Highlight, Leg, Results
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+_PRINTED_HITS = 50
 
 
 class Hits:
@@ -87,6 +91,21 @@ class Hits:
         """How each score came about, if the search had `explain=True`."""
         return self._details().explanations or ()
 
+    def snippets(self, column: str, length: int | None = SNIPPET_CHARACTERS) -> list[Snippet]:
+        """For each hit, the stretch of `column` that has the most matches, with them marked.
+
+        The column must be selected and in `highlight=`. With `length=None`, all of it is kept.
+        """
+        if column not in self._options.highlight:
+            raise InvalidArgument(f"snippets need a search with highlight=[{shown(column)}]")
+        rows = self.to_list()
+        if rows and column not in rows[0]:
+            raise InvalidArgument(f"snippets need the text: add {shown(column)} to select=")
+        return [
+            make_snippet(row[column], found.get(column, ()), length)
+            for row, found in zip(rows, self.highlights, strict=True)
+        ]
+
     def to_arrow(self) -> "pa.Table":
         """Return the key, the selected columns, and `_score` or `_distance`."""
         import pyarrow as pa
@@ -99,6 +118,21 @@ class Hits:
             columns.update(zip(rows.column_names, rows.columns, strict=True))
         columns[self._value_column()] = pa.array(self._values())
         return pa.table(columns)
+
+    def to_pandas(self) -> Any:
+        """Return `to_arrow()` as a pandas frame. Integers stay exact, even beside nulls."""
+        import pandas as pd
+        import pyarrow as pa
+
+        table = self.to_arrow()
+        with_nulls = {column.type for column in table.columns if column.null_count}
+        exact = {kind: pd.ArrowDtype(kind) for kind in with_nulls if pa.types.is_integer(kind)}
+        return table.to_pandas(types_mapper=exact.get)
+
+    def to_polars(self) -> Any:
+        import polars as pl
+
+        return pl.from_arrow(self.to_arrow())
 
     def to_list(self) -> list[dict[str, Any]]:
         """Return a dict per hit, with the columns of `to_arrow()`."""
@@ -114,6 +148,22 @@ class Hits:
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return iter(self.to_list())
+
+    def __getitem__(self, rank: int) -> dict[str, Any]:
+        return self.to_list()[rank]
+
+    def __repr__(self) -> str:
+        from certa_client.display import as_text
+
+        return as_text(self._cells(_PRINTED_HITS), len(self))
+
+    def _repr_html_(self) -> str:
+        from certa_client.display import as_html
+
+        return as_html(self._cells(_PRINTED_HITS), len(self))
+
+    def _cells(self, most: int) -> list[dict[str, Any]]:
+        return marked_rows(self.to_list()[:most], self.highlights)
 
     def _values(self) -> NDArray[np.float32]:
         results, number = self._results, self._number

@@ -2,13 +2,19 @@
 
 import os
 import sys
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sized
+from contextlib import contextmanager
 from itertools import chain
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Protocol, TypeAlias
 
 import pyarrow as pa
 
-from certa_client.loading.values import as_array, table_of_columns, table_of_rows
+from certa_client.files import Files
+from certa_client.loading.columns import Expected
+from certa_client.loading.values import CONVERSION_ERRORS, as_array, table_of_columns, table_of_rows
+from certa_model.call import Call
 from certa_model.errors import InvalidArgument, shown
 
 
@@ -16,16 +22,39 @@ class ArrowStream(Protocol):
     def __arrow_c_stream__(self, requested_schema: Any = None) -> object: ...
 
 
-Data: TypeAlias = str | os.PathLike[str] | ArrowStream | Iterable[Any] | pa.Schema
+Data: TypeAlias = str | os.PathLike[str] | Files | ArrowStream | Iterable[Any] | pa.Schema
 Keys: TypeAlias = int | str | Iterable[Any]
 
 
-def open_rows(data: Data) -> pa.RecordBatchReader:
+def as_files(data: Data) -> Files | None:
+    """Return the files that `data` names, or None if it holds rows itself."""
+    if isinstance(data, Files):
+        return data
     if isinstance(data, str | os.PathLike):
-        import pyarrow.parquet as pq
+        return Files(data)
+    if isinstance(data, list | tuple) and data:
+        return Files(data) if all(isinstance(path, str | os.PathLike) for path in data) else None
+    return None
 
-        file = pq.ParquetFile(data)
-        return pa.RecordBatchReader.from_batches(file.schema_arrow, file.iter_batches())
+
+@contextmanager
+def open_rows(data: Data, expected: Expected, call: Call) -> Iterator[pa.RecordBatchReader]:
+    if (files := as_files(data)) is None:
+        try:
+            rows = _rows_in_memory(data)
+        except CONVERSION_ERRORS as error:
+            reason = "; ".join(map(str, error.args))[:500]
+            raise InvalidArgument(f"cannot convert the rows to Arrow: {reason}") from None
+        yield rows
+    else:
+        from certa_client.loading.context import Load
+        from certa_client.loading.file_rows import read_files
+
+        with TemporaryDirectory(prefix="certa-load-") as scratch:
+            yield read_files(Load(files, expected, Path(scratch), call))
+
+
+def _rows_in_memory(data: Any) -> pa.RecordBatchReader:
     if isinstance(data, pa.RecordBatchReader):
         return data
     if isinstance(data, pa.Table):
@@ -40,7 +69,7 @@ def open_rows(data: Data) -> pa.RecordBatchReader:
     if isinstance(data, Mapping):
         is_columns = all(_is_many(value) for value in data.values())
         return (table_of_columns(data) if is_columns else table_of_rows([data])).to_reader()
-    if _is_many(data) or isinstance(data, Iterable):
+    if isinstance(data, Iterable):
         return _open_items(data)
     raise InvalidArgument(
         f"expected a file, an Arrow table or stream, a frame or a list of dicts, not {shown(data)}"
@@ -54,6 +83,8 @@ def _open_items(data: Iterable[Any]) -> pa.RecordBatchReader:
         return pa.table({}).to_reader()
     if isinstance(first, pa.RecordBatch):
         return pa.RecordBatchReader.from_batches(first.schema, chain([first], items))
+    if isinstance(first, os.PathLike):
+        raise InvalidArgument("give several files as a list")
     return table_of_rows([first, *items]).to_reader()
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from certa_model.errors import InvalidArgument, shown
 
-_CONVERSION_ERRORS = (pa.ArrowException, OverflowError, TypeError, ValueError)
+CONVERSION_ERRORS = (pa.ArrowException, OverflowError, TypeError, ValueError)
 
 
 def table_of_rows(rows: Sequence[Any]) -> pa.Table:
@@ -46,7 +46,7 @@ def as_array(label: str, values: Any) -> pa.Array | pa.ChunkedArray:
         return vector_array(values)
     try:
         return pa.array(values)
-    except _CONVERSION_ERRORS:
+    except CONVERSION_ERRORS:
         return _array_of_mixed_values(label, values)
 
 
@@ -57,7 +57,7 @@ def _array_of_mixed_values(label: str, values: Iterable[Any]) -> pa.Array:
     unsigned = all(type(value) is int for value in present) and max(present, default=0) >= 2**63
     try:
         return pa.array(plain, pa.uint64() if unsigned else None)
-    except _CONVERSION_ERRORS as error:
+    except CONVERSION_ERRORS as error:
         raise InvalidArgument(
             f"the values of {label} do not fit one type: {str(error)[:300]}"
         ) from None

@@ -1,0 +1,134 @@
+"""The client for asyncio: the same calls, awaited.
+
+Each runs the blocking client on the loop's executor. Kernels and gRPC release the GIL, so the loop
+stays free, and cancelling a task cancels its call.
+"""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Callable, Coroutine
+from functools import wraps
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar
+
+from certa_client import database
+from certa_client.calls import on_start
+from certa_client.collection import Collection
+from certa_client.database import DEFAULT_TARGET, Database
+from certa_model.call import Call
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_Arguments = ParamSpec("_Arguments")
+_Blocking = TypeVar("_Blocking")
+_Result = TypeVar("_Result")
+_Wrapped = TypeVar("_Wrapped")
+
+
+class _Wrapper(Generic[_Blocking]):
+    def __init__(self, blocking: _Blocking) -> None:
+        self._blocking = blocking
+
+
+async def _in_thread(work: Callable[[], _Result]) -> _Result:
+    calls: list[Call] = []
+    is_cancelled = False
+
+    def watch(call: Call) -> None:
+        calls.append(call)
+        if is_cancelled:
+            call.cancel()
+
+    def run() -> _Result:
+        on_start.set(watch)
+        return work()
+
+    try:
+        return await asyncio.to_thread(run)
+    except asyncio.CancelledError:
+        is_cancelled = True
+        for call in calls:
+            call.cancel()
+        raise
+
+
+def _wrapping(
+    method: Callable[Concatenate[_Blocking, _Arguments], _Result],
+    wrap: Callable[[_Result], _Wrapped],
+) -> Callable[Concatenate[_Wrapper[_Blocking], _Arguments], Coroutine[Any, Any, _Wrapped]]:
+    @wraps(method)
+    async def call(
+        self: _Wrapper[_Blocking], /, *args: _Arguments.args, **kwargs: _Arguments.kwargs
+    ) -> _Wrapped:
+        return wrap(await _in_thread(lambda: method(self._blocking, *args, **kwargs)))
+
+    return call
+
+
+def _awaited(
+    method: Callable[Concatenate[_Blocking, _Arguments], _Result],
+) -> Callable[Concatenate[_Wrapper[_Blocking], _Arguments], Coroutine[Any, Any, _Result]]:
+    return _wrapping(method, lambda result: result)
+
+
+class AsyncBatches(_Wrapper["pa.RecordBatchReader"]):
+    """The stream of a scan: `async for` gives its batches."""
+
+    @property
+    def schema(self) -> "pa.Schema":
+        return self._blocking.schema
+
+    async def read_all(self) -> "pa.Table":
+        import pyarrow as pa
+
+        return pa.Table.from_batches([batch async for batch in self], self.schema)
+
+    async def __aiter__(self) -> AsyncIterator["pa.RecordBatch"]:
+        batches = iter(self._blocking)
+        while (batch := await asyncio.to_thread(next, batches, None)) is not None:
+            yield batch
+
+
+class AsyncCollection(_Wrapper[Collection]):
+    """A `Collection` whose calls are awaited."""
+
+    @property
+    def name(self) -> str:
+        return self._blocking.name
+
+    search = _awaited(Collection.search)
+    search_batch = _awaited(Collection.search_batch)
+    scan = _wrapping(Collection.scan, AsyncBatches)
+    get = _awaited(Collection.get)
+    count = _awaited(Collection.count)
+    describe = _awaited(Collection.describe)
+    upsert = _awaited(Collection.upsert)
+    update = _awaited(Collection.update)
+    delete = _awaited(Collection.delete)
+    create_index = _awaited(Collection.create_index)
+    drop_index = _awaited(Collection.drop_index)
+    optimize = _awaited(Collection.optimize)
+
+
+class AsyncDatabase(_Wrapper[Database]):
+    """A `Database` whose calls are awaited."""
+
+    create_collection = _wrapping(Database.create_collection, AsyncCollection)
+    collection = _wrapping(Database.collection, AsyncCollection)
+    list_collections = _awaited(Database.list_collections)
+    drop_collection = _awaited(Database.drop_collection)
+    set_alias = _awaited(Database.set_alias)
+    drop_alias = _awaited(Database.drop_alias)
+    list_aliases = _awaited(Database.list_aliases)
+    close = _awaited(Database.close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+
+async def connect(target: str | os.PathLike[str] = DEFAULT_TARGET, **options: Any) -> AsyncDatabase:
+    """Connect as `certa_client.connect` does."""
+    return AsyncDatabase(await asyncio.to_thread(database.connect, target, **options))

@@ -1,0 +1,95 @@
+"""Rows as tables for a terminal or a notebook. Stored text never acts as markup or control."""
+
+import html
+import io
+import re
+import shutil
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from certa_client.snippets import SNIPPET_CHARACTERS, Snippet, make_snippet
+
+if TYPE_CHECKING:
+    from rich.table import Table
+    from rich.text import Text
+
+Rows = Sequence[Mapping[str, Any]]
+
+# Control codes, line separators, the marks that reverse the direction of text, and surrogates.
+UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Show line breaks and tabs as spaces, and spell out what a terminal would act on."""
+    return UNPRINTABLE.sub(lambda code: " " if code[0] in "\t\r\n" else ascii(code[0])[1:-1], text)
+
+
+def as_table(rows: Rows) -> "Table":
+    from rich import box
+    from rich.table import Table
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for column, value in rows[0].items():
+        is_number = isinstance(value, int | float) and not isinstance(value, bool)
+        table.add_column(
+            _styled(Snippet(column)),
+            justify="right" if is_number else "left",
+            no_wrap=is_number,
+            overflow="fold",
+        )
+    for row in rows:
+        table.add_row(*(_styled(_cell(column, value)) for column, value in row.items()))
+    return table
+
+
+def as_text(rows: Rows, count: int) -> str:
+    from rich.console import Console
+
+    text = io.StringIO()
+    if rows:
+        width = shutil.get_terminal_size((120, 24)).columns
+        Console(file=text, width=width, color_system=None, force_jupyter=False).print(
+            as_table(rows)
+        )
+    return text.getvalue() + _caption(rows, count)
+
+
+def as_html(rows: Rows, count: int) -> str:
+    header = "".join(f"<th>{html.escape(column)}</th>" for column in (rows[0] if rows else ()))
+    body = "".join(
+        "<tr>" + "".join(f"<td>{_cell(*item).html()}</td>" for item in row.items()) + "</tr>"
+        for row in rows
+    )
+    return (
+        f"<table><caption>{_caption(rows, count)}</caption>"
+        f"<thead><tr>{header}</tr></thead><tbody>{body}</tbody></table>"
+    )
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + "s" * (count != 1)
+
+
+def type_name(kind: object) -> str:
+    """Name an Arrow type without the details of its layout."""
+    name = re.sub(r"large_|\b(item|element): ", "", str(kind))
+    return re.sub(r"^fixed_size_list<(.*)>\[(\d+)\]$", r"vector<\1>[\2]", name)
+
+
+def _caption(rows: Rows, count: int) -> str:
+    return counted(count, "hit") + (f", the first {len(rows)} shown" if len(rows) < count else "")
+
+
+def _cell(column: str, value: object) -> Snippet:
+    if isinstance(value, Snippet):
+        return value
+    if column in ("_score", "_distance"):
+        return Snippet(f"{value:.4f}")
+    return make_snippet("" if value is None else str(value), (), SNIPPET_CHARACTERS)
+
+
+def _styled(snippet: Snippet) -> "Text":
+    from rich.text import Text
+
+    parts = snippet.parts()
+    return Text.assemble(*((printable(part), "bold red" * is_match) for part, is_match in parts))

@@ -1,0 +1,76 @@
+"""The names and types that the columns of a load's files go by."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from certa_model.errors import InvalidArgument, shown
+from certa_model.indexes import Index, TextIndex, VectorIndex
+
+
+class Expected:
+    """What the collection's schema, key and indexes say of its columns."""
+
+    def __init__(
+        self, key: str | None, indexes: Sequence[Index], schema: pa.Schema | None = None
+    ) -> None:
+        self.types: dict[str, pa.DataType] = {field.name: field.type for field in schema or ()}
+        self.vectors = [
+            name for name, kind in self.types.items() if pa.types.is_fixed_size_list(kind)
+        ]
+        self.text: set[str] = set()
+        names = [*self.types, *([key] if isinstance(key, str) else [])]
+        for index in indexes:
+            names.append(index.column)
+            if isinstance(index, TextIndex):
+                self.text.add(index.column)
+            elif isinstance(index, VectorIndex) and index.source is not None:
+                names.append(index.source)
+                self.text.add(index.source)
+            elif index.column not in self.vectors:
+                self.vectors.append(index.column)
+        self._names = dict.fromkeys(names)
+
+    def spell(self, header: Sequence[str]) -> list[str]:
+        """Respell the names that differ from a known one only in case or padding.
+
+        The rest become known, so that later files follow the first.
+        """
+        by_folded = {name.casefold(): name for name in self._names}
+        spelled = []
+        for name in header:
+            if name not in self._names:
+                known = by_folded.get(name.strip().casefold(), name.strip())
+                name = name if known in header else known
+            if name in spelled:
+                raise InvalidArgument(f"two columns are named {shown(name)}; rename one")
+            spelled.append(name)
+        self._names.update(dict.fromkeys(spelled))
+        return spelled
+
+
+def merge_schemas(schemas: Sequence[pa.Schema]) -> pa.Schema:
+    """Give each column of any schema a type that holds its values in all of them."""
+    if len(schemas) == 1:
+        return schemas[0]
+    plain = [pa.schema(map(_decoded, schema)) for schema in schemas]
+    return pa.unify_schemas(plain, promote_options="permissive")
+
+
+def _decoded(field: pa.Field) -> pa.Field:
+    kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+    return pa.field(field.name, kind)
+
+
+def conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    """Order and widen a batch's columns to fit `schema`, with nulls for those it lacks."""
+    if batch.schema.equals(schema):
+        return batch
+    present = set(batch.schema.names)
+    columns = [
+        batch[field.name].cast(field.type)
+        if field.name in present
+        else pa.nulls(len(batch), field.type)
+        for field in schema
+    ]
+    return pa.RecordBatch.from_arrays(columns, schema=schema)

@@ -1,0 +1,196 @@
+"""CSV and TSV. DuckDB sniffs the delimiter and splits the rows, strictly: none is ever dropped."""
+
+import csv
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import reduce
+from itertools import islice
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from certa_client.loading.cells import CELL_TYPES
+from certa_client.loading.context import BATCH_BYTES, Load
+from certa_model.errors import InvalidArgument, shown
+
+_SAMPLE_LINES = 200
+_MAX_TITLE_ROWS = 20
+_MAX_ROW_BYTES = 32 << 20
+# Lines of spaces alone count as rejects too, which is why one is not enough.
+_MAX_REJECTS = 100_000
+
+_SNIFF = """
+    SELECT Delimiter, len(Columns) FROM sniff_csv($path, quote = $quote, escape = $quote,
+        comment = '', all_varchar = true, null_padding = true, strict_mode = false,
+        max_line_size = $row_bytes, buffer_size = $row_bytes)
+"""
+_READ = """
+    FROM read_csv($path, columns = $columns, delim = $delimiter, quote = $quote, escape = $quote,
+        auto_detect = false, header = false, new_line = '\\n', hive_partitioning = false,
+        max_line_size = $row_bytes, buffer_size = $row_bytes, parallel = false,
+        store_rejects = true, rejects_limit = $rejects)
+"""
+_FIRST_REJECT = r"""
+    SELECT line_byte_position, csv_line, error_type, error_message FROM reject_errors
+    WHERE NOT regexp_full_match(csv_line, $blank)
+        OR (SELECT count(*) FROM reject_errors) >= $rejects
+    ORDER BY line_byte_position LIMIT 1
+"""
+
+
+class DelimitedFile:
+    def __init__(self, path: Path, load: Load) -> None:
+        self.path = path
+        self._load = load
+        self._quote = load.files.quote
+        # DuckDB reads a plain copy of the rows: it knows few compressions and no mixed line ends.
+        self._body = load.scratch_file()
+        with load.open_text(path) as text, self._body.open("w", encoding="utf-8") as body:
+            head = list(islice(text, (load.files.skip_rows or 0) + _SAMPLE_LINES))
+            self._delimiter = load.files.delimiter or self._sniff(head[load.files.skip_rows :])
+            header, self._header_line = self._find_header(head)
+            body.writelines(head[self._header_line :])
+            shutil.copyfileobj(text, body, 1 << 20)
+        self._batch_rows = max(1, BATCH_BYTES * len(head) // sum(map(len, head)))
+        self._width = len(header)
+        # pandas leaves the index that it writes unnamed.
+        header[0] = header[0].strip() or "column_1"
+        named = [place for place, name in enumerate(header) if name.strip()]
+        names = load.expected.spell([header[place].strip() for place in named])
+        self._places = dict(zip(names, named, strict=True))
+        self._columns = {name: load.text_column(name, CELL_TYPES) for name in names}
+        self.row_count = 0
+        for cells in self._cells():
+            self._observe(cells)
+
+    def schema(self) -> pa.Schema:
+        return pa.schema((name, column.decide()) for name, column in self._columns.items())
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        schema = self.schema()
+        for cells in self._cells():
+            columns = [
+                self._columns[field.name].parse(cells[self._places[field.name]], field.type)
+                for field in schema
+            ]
+            yield pa.RecordBatch.from_arrays(columns, schema=schema)
+
+    def _sniff(self, lines: list[str]) -> str:
+        sample = self._load.scratch_file()
+        sample.write_text("".join(lines), encoding="utf-8")
+        if any(map(str.strip, lines)):
+            with _duckdb() as connection:
+                # An unclosed quote hides the delimiter; without quotes it shows again.
+                for quote in (self._quote, ""):
+                    given = {"path": str(sample), "quote": quote, "row_bytes": _MAX_ROW_BYTES}
+                    [(delimiter, columns)] = connection.execute(_SNIFF, given).fetchall()
+                    if columns > 1:
+                        return str(delimiter)
+        return ","
+
+    def _find_header(self, head: list[str]) -> tuple[list[str], int]:
+        """Return the header and its last line. A title fills no cell but its first."""
+        skipped = self._load.files.skip_rows
+        rows = [
+            (cells, (skipped or 0) + last_line)
+            for cells, last_line in islice(self._records(iter(head[skipped:])), _MAX_TITLE_ROWS)
+            if any(map(str.strip, cells))
+        ]
+        if not rows:
+            raise InvalidArgument("the file is empty; it needs at least a header")
+        if skipped is not None:
+            return rows[0]
+        return next((row for row in rows if any(map(str.strip, row[0][1:]))), rows[0])
+
+    def _records(self, lines: Iterator[str]) -> Iterator[tuple[list[str], int]]:
+        """Yield each row with its last line, which DuckDB does not tell."""
+        csv.field_size_limit(max(csv.field_size_limit(), _MAX_ROW_BYTES))
+        reader = csv.reader(
+            lines,
+            delimiter=self._delimiter,
+            quotechar=self._quote or None,
+            quoting=csv.QUOTE_MINIMAL if self._quote else csv.QUOTE_NONE,
+            skipinitialspace=self._delimiter != " ",
+        )
+        return ((cells, reader.line_num) for cells in reader)
+
+    def _cells(self) -> Iterator[list[pa.Array]]:
+        """Yield the columns of each batch as text, without padding or blank rows."""
+        given = {
+            "path": str(self._body),
+            "columns": {f"c{place}": "VARCHAR" for place in range(self._width)},
+            "delimiter": self._delimiter,
+            "quote": self._quote,
+            "row_bytes": _MAX_ROW_BYTES,
+            "rejects": _MAX_REJECTS,
+        }
+        with _duckdb() as connection:
+            for batch in connection.execute(_READ, given).to_arrow_reader(self._batch_rows):
+                columns = [_trimmed(column) for column in batch.columns]
+                if all(column.null_count for column in columns):
+                    is_filled = reduce(pc.or_, (column.is_valid() for column in columns))
+                    columns = [column.filter(is_filled) for column in columns]
+                yield columns
+            blank = {"blank": rf"[\s\x{{{ord(self._delimiter):x}}}]*", "rejects": _MAX_REJECTS}
+            if reject := connection.execute(_FIRST_REJECT, blank).fetchone():
+                raise InvalidArgument(self._explain(*reject))
+
+    def _observe(self, cells: list[pa.Array]) -> None:
+        for place in sorted(set(range(self._width)) - set(self._places.values())):
+            if cells[place].null_count < len(cells[place]):
+                raise InvalidArgument(
+                    f"{self.path}, line {self._header_line}: column {place + 1} has values but no "
+                    "name; name it, or pass --skip-rows if the header is further down"
+                )
+        for name, column in self._columns.items():
+            column.observe(cells[self._places[name]], self._locate)
+        self.row_count += len(cells[0])
+        self._load.call.report("checking rows", self.row_count)
+
+    def _locate(self, name: str, value: str) -> str:
+        place, line = self._places[name], 1
+        with self._body.open(encoding="utf-8") as body:
+            for cells, last_line in self._records(body):
+                if place < len(cells) and cells[place].strip(" ") == value:
+                    break
+                line = last_line + 1
+        return f"{self.path}, line {self._header_line + line}, column {shown(name)}"
+
+    def _explain(self, position: int, text: str, kind: str, message: str) -> str:
+        start = position - 1 + len(text) - len(text.lstrip("\n"))
+        line = self._header_line + 1
+        with self._body.open("rb") as body:
+            for row in body:
+                if (start := start - len(row)) < 0:
+                    break
+                line += 1
+        if kind in ("MISSING COLUMNS", "TOO MANY COLUMNS"):
+            cells, _ = next(self._records(iter(text.lstrip("\n").splitlines(True))), ([], 0))
+            message = (
+                f"the row has {len(cells)} fields, but the header on line {self._header_line} has "
+                f"{self._width}; correct or quote the row, or pass --delimiter or --skip-rows"
+            )
+        elif kind == "UNQUOTED VALUE":
+            message = "a quoted field is not closed; pass --quote '' if quotes are plain text here"
+        return f"{self.path}, line {line}: {message[:300]}"
+
+
+def _trimmed(cells: pa.Array) -> pa.Array:
+    cells = pc.ascii_trim(cells, " ")
+    is_empty = pc.equal(cells, "")
+    return pc.if_else(is_empty, None, cells) if is_empty.true_count else cells
+
+
+@contextmanager
+def _duckdb() -> Iterator[duckdb.DuckDBPyConnection]:
+    # One thread keeps few buffers, and reading a file must never download an extension.
+    settings = {"threads": 1, "autoinstall_known_extensions": False, "memory_limit": "512MB"}
+    try:
+        with duckdb.connect(config={**settings, "temp_directory": ""}) as connection:
+            connection.execute("SET enable_progress_bar = false")
+            yield connection
+    except duckdb.Error as error:
+        raise InvalidArgument(str(error).partition("\n")[0][:300]) from None

@@ -1,0 +1,144 @@
+"""JSON Lines. Arrow reads the file twice, a block at a time: for its types, then for its rows."""
+
+import json
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+
+from certa_client.loading.cells import TIME_TYPES, TextColumn
+from certa_client.loading.columns import merge_schemas
+from certa_client.loading.context import BATCH_BYTES, Load
+from certa_model.errors import InvalidArgument, shown
+
+_Result = TypeVar("_Result")
+_LAST_EXACT_FLOAT = 2**53
+
+
+class JsonLinesFile:
+    def __init__(self, path: Path, load: Load) -> None:
+        self.path = path
+        self.row_count = 0
+        self._load = load
+        self._raw = pa.schema([])
+        self._names: dict[str, str] = {}
+        self._strings: dict[str, TextColumn] = {}
+        # Arrow would round integers from 2^63 on into floats.
+        self._unsigned: set[str] = set()
+        for first_line, lines in self._blocks():
+            self._observe(*self._parsed(self._infer, first_line, lines))
+        self._raw = pa.schema(
+            field.with_type(pa.uint64()) if field.name in self._unsigned else field
+            for field in self._raw
+        )
+
+    def schema(self) -> pa.Schema:
+        return pa.schema((self._names[field.name], self._type(field)) for field in self._raw)
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        schema = self.schema()
+        for first_line, lines in self._blocks():
+            table = self._parsed(lambda part: _read(part, self._raw), first_line, lines)
+            for batch in table.to_batches():
+                columns = [
+                    self._strings[name].parse(batch[name], field.type)
+                    if name in self._strings
+                    else batch[name].cast(field.type)
+                    for name, field in zip(self._raw.names, schema, strict=True)
+                ]
+                yield pa.RecordBatch.from_arrays(columns, schema=schema)
+
+    def _type(self, field: pa.Field) -> pa.DataType:
+        if field.name in self._strings:
+            return self._strings[field.name].decide()
+        stated = self._load.stated_type(self._names[field.name])
+        return field.type if stated is None or pa.types.is_nested(stated) else stated
+
+    def _blocks(self) -> Iterator[tuple[int, list[str]]]:
+        first_line = 1
+        with self._load.open_text(self.path) as text:
+            while lines := text.readlines(BATCH_BYTES):
+                yield first_line, lines
+                first_line += len(lines)
+
+    def _infer(self, lines: list[str]) -> tuple[pa.Table, pa.Schema]:
+        table = _read(lines, None)
+        schema = pa.schema(map(_with_times_as_text, table.schema))
+        if not schema.equals(table.schema):
+            table = _read(lines, schema)
+        for field in schema:
+            if field.type == pa.float64() and _has_rounded_integers(table, field.name, lines):
+                self._unsigned.add(field.name)
+        return table, merge_schemas([self._raw, schema])
+
+    def _observe(self, table: pa.Table, schema: pa.Schema) -> None:
+        if schema.names != self._raw.names:
+            self._names = dict(
+                zip(schema.names, self._load.expected.spell(schema.names), strict=True)
+            )
+        self._raw = schema
+        for field in table.schema:
+            if field.type == pa.string():
+                column = self._load.text_column(self._names[field.name], TIME_TYPES)
+                column.observe(table[field.name].combine_chunks(), self._locate)
+                self._strings[field.name] = column
+        self.row_count += len(table)
+        self._load.call.report("checking rows", self.row_count)
+
+    def _parsed(
+        self, parse: Callable[[list[str]], _Result], first_line: int, lines: list[str]
+    ) -> _Result:
+        """Parse a block, or name the line at which that first fails."""
+
+        def error_through(last: int) -> str:
+            try:
+                parse(lines[: last + 1])
+            except pa.ArrowException as error:
+                return str(error).rpartition(" in row ")[0] or str(error)
+            return ""
+
+        try:
+            return parse(lines)
+        except pa.ArrowException:
+            last = bisect_left(range(len(lines)), True, key=lambda end: bool(error_through(end)))
+            raise InvalidArgument(
+                f"{self.path}, line {first_line + last}: {error_through(last)[:300].rstrip('.')}. "
+                "Each line must be one whole JSON object, and a field must keep one type"
+            ) from None
+
+    def _locate(self, name: str, value: str) -> str:
+        field = next(raw for raw, spelled in self._names.items() if spelled == name)
+        with self._load.open_text(self.path) as text:
+            for number, line in enumerate(text, 1):
+                if line.strip() and json.loads(line).get(field) == value:
+                    return f"{self.path}, line {number}, column {shown(name)}"
+        return f"{self.path}, column {shown(name)}"
+
+
+def _read(lines: list[str], schema: pa.Schema | None) -> pa.Table:
+    data = "".join(lines).encode()
+    return pyarrow.json.read_json(
+        pa.BufferReader(data),
+        pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+        pyarrow.json.ParseOptions(explicit_schema=schema),
+    )
+
+
+def _with_times_as_text(field: pa.Field) -> pa.Field:
+    """Undo Arrow's guess of timestamps, which it makes from one block alone."""
+    if pa.types.is_struct(field.type):
+        return field.with_type(pa.struct(map(_with_times_as_text, field.type)))
+    if pa.types.is_list(field.type):
+        return field.with_type(pa.list_(_with_times_as_text(field.type.value_field)))
+    return field.with_type(pa.string()) if pa.types.is_timestamp(field.type) else field
+
+
+def _has_rounded_integers(table: pa.Table, name: str, lines: list[str]) -> bool:
+    if not pc.any(pc.greater_equal(pc.abs(table[name]), float(_LAST_EXACT_FLOAT))).as_py():
+        return False
+    values = (json.loads(line).get(name) for line in lines if line.strip())
+    return any(type(value) is int and abs(value) > _LAST_EXACT_FLOAT for value in values)
