@@ -83,6 +83,5 @@ def _print_reports(reports: Sequence[Any], outcome: str, as_json: bool) -> None:
             for fault in report.faults:
                 say(f"{report.name}: {fault}")
         else:
-            say(
-                f"{report.name}: {counted(report.rows, 'row')}, {size(report.size_bytes)}, {outcome}"
-            )
+            rows = counted(report.rows, "row")
+            say(f"{report.name}: {rows}, {size(report.size_bytes)}, {outcome}")

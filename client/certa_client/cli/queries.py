@@ -3,7 +3,7 @@
 import dataclasses
 import json
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import click
 import numpy as np
@@ -89,8 +89,8 @@ class QueryFlags:
             fields = dict(map(_boosted, self.fields)) or text_columns(describe())
             words = MultiMatch(text, fields, **word_options)
         if not has_vector:
-            return words  # type: ignore[no-any-return]
-        vector = text if self.vector is None else _read_vector(self.vector)
+            return cast(Query, words)
+        vector: Any = text if self.vector is None else _read_vector(self.vector)
         column = self.vector_field or _vector_column(describe(), embedded=self.vector is None)
         nearest = Nearest(vector, column, **vector_options)
         return Hybrid([words, nearest], **self._given("fusion")) if has_words else nearest

@@ -61,7 +61,7 @@ def search(
                 column for column in text_columns(describe()) if shown is None or column in shown
             ]
         hits = collection.search(query, **given)
-    summary = {
+    summary: dict[str, Any] = {
         "_total": hits.total,
         "_facets": hits.facets or None,
         "_certificate": hits.certificate if given["explain"] else None,

@@ -1,6 +1,7 @@
 """Fills vector columns from their source text as rows stream by."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -54,7 +55,7 @@ def _with_embeddings(
     return pa.RecordBatchReader.from_batches(rows.schema.append(field), batches())
 
 
-def _text(value: object, index: VectorIndex) -> str:
+def _text(value: Any, index: VectorIndex) -> str:
     parts = [part for part in (value if isinstance(value, list) else [value]) if part is not None]
     if not all(isinstance(part, str) for part in parts):
         raise InvalidArgument(f"column {shown(index.source)} must hold text to be embedded")

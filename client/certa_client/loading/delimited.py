@@ -129,7 +129,7 @@ class DelimitedFile:
         }
         with _duckdb() as connection:
             for batch in connection.execute(_READ, given).to_arrow_reader(self._batch_rows):
-                columns = [_trimmed(column) for column in batch.columns]
+                columns: list[pa.Array] = [_trimmed(column) for column in batch.columns]
                 if all(column.null_count for column in columns):
                     is_filled = reduce(pc.or_, (column.is_valid() for column in columns))
                     columns = [column.filter(is_filled) for column in columns]
@@ -187,9 +187,10 @@ def _trimmed(cells: pa.Array) -> pa.Array:
 @contextmanager
 def _duckdb() -> Iterator[duckdb.DuckDBPyConnection]:
     # One thread keeps few buffers, and reading a file must never download an extension.
-    settings = {"threads": 1, "autoinstall_known_extensions": False, "memory_limit": "512MB"}
     try:
-        with duckdb.connect(config={**settings, "temp_directory": ""}) as connection:
+        with duckdb.connect(
+            config={"threads": 1, "autoinstall_known_extensions": False, "temp_directory": ""}
+        ) as connection:
             connection.execute("SET enable_progress_bar = false")
             yield connection
     except duckdb.Error as error:
