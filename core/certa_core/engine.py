@@ -4,6 +4,7 @@ import os
 import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
+from functools import cached_property
 from importlib import import_module
 
 import pyarrow as pa
@@ -42,10 +43,19 @@ class Engine:
         background_merges: bool = True,
     ) -> None:
         check_integer("cache_bytes", cache_bytes, 0, 2**63 - 1)
-        self._database = Database(Folder(location), Cache(cache_bytes), background_merges)
-        self._collection = self._database.collection
+        self._location = os.path.abspath(location)
+        self._cache_bytes = cache_bytes
+        self._background_merges = background_merges
+        self._database.catalog()
+
+    @cached_property
+    def _database(self) -> Database:
+        cache = Cache(self._cache_bytes)
+        database = Database(Folder(self._location), cache, self._background_merges)
         # Also when the engine is forgotten, or the program ends without closing it.
-        self._close = weakref.finalize(self, self._database.close)
+        self._close = weakref.finalize(self, database.close)
+        _ENGINES.add(self)
+        return database
 
     def create_collection(
         self,
@@ -68,7 +78,7 @@ class Engine:
     def describe(self, name: str, call: Call) -> Description:
         catalog = self._database.catalog()
         name = catalog.resolve(name)
-        snapshot = self._collection(name).snapshot()
+        snapshot = self._database.collection(name).snapshot()
         rows = sum(snapshot.live.counts)
         return Description(
             name=name,
@@ -107,26 +117,28 @@ class Engine:
 
     def create_index(self, name: str, index: Index, call: Call) -> None:
         with self._writing():
-            indexing.create_index(self._collection(name), index, call)
+            indexing.create_index(self._database.collection(name), index, call)
 
     def drop_index(self, name: str, column: str, call: Call) -> None:
         with self._writing():
-            indexing.drop_index(self._collection(name), column, call)
+            indexing.drop_index(self._database.collection(name), column, call)
 
     def optimize(self, name: str, call: Call) -> None:
         with self._writing():
-            self._database.upkeep.optimize(self._collection(name), call)
+            self._database.upkeep.optimize(self._database.collection(name), call)
 
     def search(
         self, name: str, queries: Sequence[Query], options: SearchOptions, call: Call
     ) -> Results:
         if options.after is None:
-            return search(self._collection(name).snapshot(), queries, options, call)
-        snapshot = self._collection(name).snapshot_named(read_cursor(options.after).snapshot)
+            return search(self._database.collection(name).snapshot(), queries, options, call)
+        snapshot = self._database.collection(name).snapshot_named(
+            read_cursor(options.after).snapshot
+        )
         return search(snapshot, queries, options, call)
 
     def get(self, name: str, keys: pa.Array, select: Sequence[str] | None, call: Call) -> pa.Table:
-        snapshot = self._collection(name).snapshot()
+        snapshot = self._database.collection(name).snapshot()
         if len(keys) > limits.MAX_GET_KEYS:
             raise InvalidArgument(
                 f"{len(keys):,} keys were asked for at once; the limit is {limits.MAX_GET_KEYS:,}"
@@ -136,7 +148,7 @@ class Engine:
         return fetch_rows(snapshot, addresses, select)
 
     def count(self, name: str, query: TextQuery | None, where: Filter | None, call: Call) -> int:
-        return count(self._collection(name).snapshot(), query, where, call)
+        return count(self._database.collection(name).snapshot(), query, where, call)
 
     def scan(
         self,
@@ -146,7 +158,7 @@ class Engine:
         select: Sequence[str] | None,
         call: Call,
     ) -> pa.RecordBatchReader:
-        return scan(self._collection(name).snapshot(), query, where, select, call)
+        return scan(self._database.collection(name).snapshot(), query, where, select, call)
 
     def warm_up(self) -> None:
         """Compile or load every kernel."""
@@ -158,7 +170,7 @@ class Engine:
 
     def prewarm(self, name: str) -> None:
         """Read and verify a collection's rows and open its indexes, ahead of the first search."""
-        snapshot = self._collection(name).snapshot()
+        snapshot = self._database.collection(name).snapshot()
         for segment in snapshot.segments:
             segment.rows.batches()
         for column in snapshot.indexes:
@@ -183,6 +195,17 @@ class Engine:
 
     def _writing(self) -> AbstractContextManager[None]:
         return reporting_failures(self._database.storage.location)
+
+
+def _start_afresh_in_child() -> None:
+    """A fork copies no thread, but does copy the locks they held. So a child opens its own."""
+    for engine in _ENGINES:
+        if engine._close.detach():
+            del engine._database
+
+
+_ENGINES = weakref.WeakSet[Engine]()
+os.register_at_fork(after_in_child=_start_afresh_in_child)
 
 
 def _describe_index(snapshot: Snapshot, column: str) -> IndexDescription:

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 from certa_core.store.container import damaged
 from certa_core.store.log import Log
 from certa_core.store.storage import Storage
 from certa_model import limits
-from certa_model.errors import AlreadyExists, InvalidArgument, NotFound, shown, unknown
+from certa_model.errors import AlreadyExists, DataLoss, InvalidArgument, NotFound, shown, unknown
 
 COLLECTIONS = "collections"
 CATALOG = "catalog"
@@ -51,31 +52,59 @@ def check_name(name: object) -> None:
 
 
 def read_catalog(storage: Storage, known: int = 0) -> Catalog:
-    log = _log(storage)
-    record = log.newest(known)
+    main, spare = _logs(storage)
+    record = main.newest(known) or spare.newest()
     # The first catalog is written before the first collection, so look once more after seeing one.
-    if record is None and storage.list(COLLECTIONS) and (record := log.newest()) is None:
+    if record is None and storage.list(COLLECTIONS) and (record := main.newest()) is None:
         raise damaged(storage, CATALOG, "it is empty, though there are collections")
     if record is None:
         return Catalog(0, {}, {})
-    meta = log.decode(record)
+    try:
+        meta = main.decode(record)
+    except DataLoss:
+        if (copy := spare.read(record.version)) is None:
+            raise
+        meta = spare.decode(copy)
     if not all(map(_ID.fullmatch, meta["collections"].values())):
-        raise damaged(storage, log.name(record.version), "it holds a malformed collection id")
+        raise damaged(storage, main.name(record.version), "it holds a malformed collection id")
     return Catalog(record.version, meta["collections"], meta["aliases"])
 
 
 def write_catalog(storage: Storage, changed: Catalog) -> Catalog:
     """Publish the successor of the version that `changed` was made from."""
-    version = changed.version + 1
-    _log(storage).append(version, {"collections": changed.ids, "aliases": changed.aliases})
+    main, spare = _logs(storage)
+    version, meta = changed.version + 1, {"collections": changed.ids, "aliases": changed.aliases}
+    main.append(version, meta)
+    # The change is made. The chores see to whatever of the rest fails.
+    with suppress(OSError):
+        spare.append(version, meta)
+    with suppress(OSError):
+        for log in (spare, main):
+            for old in log.versions():
+                if old < version:
+                    storage.remove(log.name(old))
     return changed._replace(version=version)
 
 
-def remove_old_catalogs(storage: Storage) -> None:
-    log = _log(storage)
-    for version in log.versions()[:-1]:
-        storage.remove(log.name(version))
+def catalog_faults(storage: Storage, version: int) -> list[str]:
+    """Say what damage there is to either copy of a version."""
+    faults = []
+    for log in _logs(storage):
+        try:
+            if record := log.read(version):
+                log.decode(record)
+        except DataLoss as fault:
+            faults.append(str(fault))
+    return faults
 
 
-def _log(storage: Storage) -> Log:
-    return Log(storage, CATALOG, "catalog")
+def mend_catalog(storage: Storage, catalog: Catalog) -> None:
+    """Write the catalog again if it lacks two sound copies. The caller holds the lock."""
+    names = [log.name(catalog.version) for log in _logs(storage)]
+    if not all(map(storage.exists, names)) or catalog_faults(storage, catalog.version):
+        write_catalog(storage, catalog)
+
+
+def _logs(storage: Storage) -> tuple[Log, Log]:
+    """Every collection depends on the catalog, so it is kept twice."""
+    return Log(storage, CATALOG, "catalog"), Log(storage, CATALOG, "spare")

@@ -89,22 +89,24 @@ class Collection:
         """Lock the collection, yield a draft of its next version, and publish that."""
         workspace.wait_for_disk()
         with self.storage.lock(self.log.folder, workspace.call):
+            seen = None
             try:
                 # Never from the stamp: a writer may have died before it could announce its commit.
                 with self._opening:
                     base = self._refresh()
                 draft = Draft(workspace, base.definition, base)
                 yield draft
-                if draft.is_changed:
-                    record = draft.publish(self.id)
-                    # The write is durable. If it cannot be opened, that is for readers to report.
-                    with self._opening, suppress(CertaError, OSError):
-                        self._install(record)
+                record = draft.publish(self.id) if draft.is_changed else base.record
+                # The write is durable. If it cannot be opened, that is for readers to report.
+                with self._opening, suppress(CertaError, OSError):
+                    seen = self._install(record)
             except (OSError, DataLoss):
                 self._check_not_dropped()
                 raise
             finally:
-                self.storage.announce(self._slot)
+                stamp = self.storage.announce(self._slot)
+                if seen is not None:
+                    self._stamp = stamp
         self._on_commit(self)
 
     def release(self) -> None:

@@ -45,7 +45,7 @@ class Conformer:
             yield from _bounded(self._conform(piece))
         if not self._rows_seen:
             for field in self._given:
-                self._column_type(field.name, _plain(field.name, pa.array([], field.type)))
+                self._column_type(field.name, _plain(field.name, pa.nulls(0, field.type)))
 
     def _conform(self, piece: pa.RecordBatch) -> pa.RecordBatch:
         key = self._definition.key

@@ -13,7 +13,6 @@ from certa_core.store.catalog import (
     Catalog,
     check_name,
     read_catalog,
-    remove_old_catalogs,
     write_catalog,
 )
 from certa_core.store.collection import Collection
@@ -176,8 +175,6 @@ class Database:
                 yield read_catalog(self.storage, known)
             finally:
                 self.storage.announce(CATALOG_SLOT)
-            with suppress(OSError):
-                remove_old_catalogs(self.storage)
 
     def _install(self, catalog: Catalog) -> None:
         self._catalog, self._by_name = catalog, {}

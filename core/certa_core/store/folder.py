@@ -46,9 +46,10 @@ class Folder:
                 file.flush()
             return memoryview(mmap.mmap(file.fileno(), size)).cast("q")
 
-    def announce(self, slot: int) -> None:
+    def announce(self, slot: int) -> int:
         # Writers of different collections may share a slot, and could lose an increment.
-        self.changes[slot] = _STAMPS.getrandbits(63)
+        stamp = self.changes[slot] = _STAMPS.getrandbits(63)
+        return stamp
 
     def read(self, name: str) -> bytes:
         with open(self._path(name), "rb", buffering=0) as file:
@@ -122,7 +123,11 @@ class Folder:
         except OSError:
             if not os.path.isdir(path):
                 raise
-            # Another process may be removing it too, or adding to it. A later sweep finishes.
+            # Renamed first, so that no reader sees a part of it as the whole.
+            with suppress(OSError):
+                os.rename(path, doomed := f"{os.path.dirname(path)}/{new_id()}.removed")
+                path = doomed
+            # Another process may be removing it too. If this one dies, a later sweep finishes.
             shutil.rmtree(path, ignore_errors=True)
 
     def remove_abandoned(self) -> None:

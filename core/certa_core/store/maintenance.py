@@ -13,6 +13,7 @@ from certa_core.store.catalog import (
     CATALOG,
     CATALOG_SLOT,
     Catalog,
+    catalog_faults,
     read_catalog,
     write_catalog,
 )
@@ -52,6 +53,8 @@ def check(location: Location, names: Sequence[str] = (), call: Call | None = Non
     call, reports = call or Call(), []
     with _opened(location) as storage:
         catalog = _existing_catalog(storage)
+        if faults := catalog_faults(storage, catalog.version):
+            reports.append(Report("(catalog)", 0, 0, 0, faults))
         for name, collection_id in _chosen(catalog, names).items():
             try:
                 snapshot = _newest(storage, collection_id)

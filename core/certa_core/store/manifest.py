@@ -34,7 +34,7 @@ class RowsEntry(NamedTuple):
     """A segment's rows."""
 
     id: str
-    count: int
+    row_count: int
     # The bytes of the values, and of those in the largest column that is not of vectors.
     value_bytes: int
     text_bytes: int
@@ -93,7 +93,7 @@ def encode_manifest(manifest: Manifest, lasting_name: Callable[[str], str]) -> d
     segments = [
         {
             "id": rows.id,
-            "count": rows.count,
+            "row_count": rows.row_count,
             "value_bytes": rows.value_bytes,
             "text_bytes": rows.text_bytes,
             "rows": (posixpath.basename(lasting_name(rows.name)), rows.size, rows.checksum),
@@ -122,7 +122,7 @@ def decode_manifest(meta: Mapping[str, Any], collection_id: str) -> Manifest:
         SegmentEntry(
             RowsEntry(
                 segment["id"],
-                segment["count"],
+                segment["row_count"],
                 segment["value_bytes"],
                 segment["text_bytes"],
                 *decode_file(segment["rows"]),

@@ -6,7 +6,6 @@ column's blocks before the column is handed out. So a query pays only for what i
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,6 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from certa_core.snapshot import Keys
 from certa_core.store import container
 from certa_core.store.container import FORMAT_VERSION, check_version, damaged
 from certa_core.store.gather import gather
@@ -36,24 +34,18 @@ class RowFile:
     def __init__(self, storage: Storage, entry: RowsEntry, key: str) -> None:
         self.entry = entry
         self._storage = storage
-        self._key = key
         # Mapped now, so that a snapshot can read its rows for as long as it is held.
         self._content = container.map_file(storage, entry.name, entry.size)
         self._sums = None if entry.checksums is None else self._map_checksums(entry.checksums)
         self._verified = np.zeros(-(-entry.size // BLOCK_BYTES), np.bool_)
         self._columns: dict[str, pa.ChunkedArray] = {}
-
-    @cached_property
-    def schema(self) -> pa.Schema:
-        return self._batches[0].schema
-
-    @cached_property
-    def key_array(self) -> pa.Array:
-        return contiguous(self._column(self._key).chunks)
-
-    @cached_property
-    def keys(self) -> Keys:
-        return kernel_keys(self.key_array)
+        # Only the structure of these is verified.
+        self._batches = self._read_structure()
+        self.schema: pa.Schema = self._batches[0].schema
+        self._names = frozenset(self.schema.names)
+        self._columns[key] = self._column(key)
+        self.key_array = contiguous(self._columns[key].chunks)
+        self.keys = kernel_keys(self.key_array)
 
     def column(self, name: str) -> pa.ChunkedArray | None:
         column = self._columns.get(name)
@@ -77,16 +69,10 @@ class RowFile:
                     self._verify_array(batch.column(name))
             return batch
 
-        starts = np.arange(0, self.entry.count, len(self._batches[0]))
+        starts = np.arange(0, self.entry.row_count, len(self._batches[0]))
         return gather(verified_batch, starts, rows)
 
-    @cached_property
-    def _names(self) -> frozenset[str]:
-        return frozenset(self.schema.names)
-
-    @cached_property
-    def _batches(self) -> list[pa.RecordBatch]:
-        """The rows, of which only the structure is verified."""
+    def _read_structure(self) -> list[pa.RecordBatch]:
         self._verify([0] if self._sums is None else self._sums["structure"].tolist())
         reader = pa.ipc.open_file(self._content)
         check_version(self._storage, self.entry.name, int(reader.schema.metadata[_VERSION_KEY]))
@@ -146,7 +132,7 @@ def write_rows(
     whole = content.size <= BLOCK_BYTES
     return RowsEntry(
         id=new_id(),
-        count=count,
+        row_count=count,
         value_bytes=int(column_bytes.sum()),
         text_bytes=int(column_bytes[np.logical_not(vectors)].max()),
         name=name,

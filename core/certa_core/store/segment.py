@@ -1,24 +1,26 @@
 """A segment: its rows, and an index over them for each of the collection's indexed columns."""
 
 import logging
+import shutil
+import tempfile
 import threading
 import weakref
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from certa_core.snapshot import BuildJob, IndexData, Keys, MergeSource
+from certa_core.snapshot import BuildJob, IndexData, MergeSource
 from certa_core.store import container
 from certa_core.store.container import StoredFile
 from certa_core.store.deletions import Deletions
 from certa_core.store.kinds import kind_of
 from certa_core.store.manifest import Definition
 from certa_core.store.rowfile import RowFile
-from certa_core.store.storage import Storage, reporting_failures
-from certa_core.store.workspace import Workspace
+from certa_core.store.storage import Storage, new_id, reporting_failures
 from certa_model.call import Call
 from certa_model.errors import DataLoss, FailedPrecondition
 
@@ -38,7 +40,8 @@ class Segment:
         index_files: Mapping[str, StoredFile | None],
     ) -> None:
         self.id = rows.entry.id
-        self.row_count = rows.entry.count
+        self.row_count = rows.entry.row_count
+        self.keys = rows.keys
         self.rows = rows
         self.definition = definition
         self.index_files = index_files
@@ -49,10 +52,6 @@ class Segment:
         # A mapping lasts while an opened index uses it, so the cache decides what stays.
         self._mapped = weakref.WeakValueDictionary[str, NDArray[np.uint8]]()
         self._verified: set[str] = set()
-
-    @property
-    def keys(self) -> Keys:
-        return self.rows.keys
 
     def column(self, name: str) -> pa.ChunkedArray | None:
         return self.rows.column(name)
@@ -98,20 +97,20 @@ class Segment:
     def build_index(
         self,
         column: str,
-        workspace: Workspace,
-        neighbours: Sequence["Segment"],
+        scratch: Path,
+        call: Call,
+        neighbours: Sequence["Segment"] = (),
         sources: Sequence[MergeSource] = (),
     ) -> IndexData | None:
         values = self.column(column)
         if values is None:
             return None
         index = self.definition.indexes[column]
-        name, scratch = workspace.stage("scratch")
         try:
-            job = BuildJob(values, sources, neighbours, scratch, workspace.call)
-            return kind_of(index).build(index, job)
+            return kind_of(index).build(index, BuildJob(values, sources, neighbours, scratch, call))
         finally:
-            workspace.discard(name)
+            if scratch.exists():
+                shutil.rmtree(scratch, ignore_errors=True)
 
     def redefined(
         self, definition: Definition, index_files: Mapping[str, StoredFile | None]
@@ -130,8 +129,10 @@ class Segment:
         return segment
 
     def _build_in_memory(self, column: str) -> NDArray[np.uint8] | None:
-        with reporting_failures(self._storage.location), Workspace(self._storage, Call()) as work:
-            data = self.build_index(column, work, ())
+        # Not in the storage, so that searches go on when that is full.
+        folder = tempfile.gettempdir()
+        with reporting_failures(folder):
+            data = self.build_index(column, Path(folder, f"certa-{new_id()}"), Call())
         return data and container.join_aligned(container.encode("index", *data))
 
     def _decode(self, name: str, content: NDArray[np.uint8]) -> IndexData:
@@ -158,7 +159,7 @@ class Member(NamedTuple):
     @property
     def live_bytes(self) -> int:
         entry = self.segment.rows.entry
-        return entry.value_bytes * self.deletions.live_count // entry.count
+        return entry.value_bytes * self.deletions.live_count // entry.row_count
 
     def without(self, rows: NDArray[np.int64]) -> "Member":
         return Member(self.segment, self.deletions.without(rows, self.segment.row_count))

@@ -85,7 +85,7 @@ def open_snapshot(
                 storage, RowFile(storage, rows, definition.key), definition, index_files
             )
         earlier = member.deletions if member else None
-        members.append(Member(segment, read_deletions(storage, deletions, rows.count, earlier)))
+        members.append(Member(segment, read_deletions(storage, deletions, rows.row_count, earlier)))
     return Snapshot(collection_id, record, manifest, definition, members, cache)
 
 

@@ -46,7 +46,7 @@ def stage_in_order(
     storage = workspace.storage
     entry = write_rows(workspace, schema, ordered())
     segment = Segment(storage, RowFile(storage, entry, definition.key), definition, {})
-    return Member(segment, no_deletions(entry.count))
+    return Member(segment, no_deletions(entry.row_count))
 
 
 def with_indexes(
@@ -63,7 +63,8 @@ def with_indexes(
         workspace.call.report(f"indexing {column}", 0, segment.row_count)
         neighbours = [other for other in others if other.index_files.get(index_id)]
         neighbours.sort(key=lambda other: -other.row_count)
-        data = segment.build_index(column, workspace, neighbours, sources(column))
+        _, scratch = workspace.storage.stage()
+        data = segment.build_index(column, scratch, workspace.call, neighbours, sources(column))
         files[index_id] = data and workspace.write("index", *data)
         workspace.call.report(f"indexing {column}", segment.row_count, segment.row_count)
     return segment.redefined(segment.definition, files)

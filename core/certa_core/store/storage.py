@@ -30,7 +30,8 @@ class Storage(Protocol):
     @property
     def changes(self) -> Changes: ...
 
-    def announce(self, slot: int) -> None: ...
+    def announce(self, slot: int) -> int:
+        """Change a slot's number, and return the new one."""
 
     def read(self, name: str) -> bytes: ...
 

@@ -3,7 +3,7 @@
 import posixpath
 from contextlib import suppress
 
-from certa_core.store.catalog import CATALOG, COLLECTIONS, read_catalog, remove_old_catalogs
+from certa_core.store.catalog import CATALOG, COLLECTIONS, mend_catalog, read_catalog
 from certa_core.store.collection import has_expired
 from certa_core.store.manifest import collection_folder, data_folder, decode_manifest, manifest_log
 from certa_core.store.storage import Storage
@@ -19,9 +19,9 @@ def sweep_database(storage: Storage, call: Call) -> None:
     if not storage.list(COLLECTIONS):
         return
     with storage.lock(CATALOG, call):
-        named = set(read_catalog(storage).ids.values())
-        remove_old_catalogs(storage)
-        nameless = set(storage.list(COLLECTIONS)) - named
+        catalog = read_catalog(storage)
+        mend_catalog(storage, catalog)
+        nameless = set(storage.list(COLLECTIONS)).difference(catalog.ids.values())
     for collection_id in nameless:
         storage.remove(collection_folder(collection_id))
 

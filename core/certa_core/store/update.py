@@ -20,7 +20,7 @@ def completed(
 ) -> Iterator[pa.RecordBatch]:
     """Yield whole rows, in the order given. Raise NotFound for a key that has no row."""
     entries = (member.segment.rows.entry for member in members)
-    row_bytes = max((entry.value_bytes // entry.count for entry in entries), default=1)
+    row_bytes = max((entry.value_bytes // entry.row_count for entry in entries), default=1)
     step = max(1, _COMPLETED_BYTES // max(1, row_bytes))
     for batch in batches:
         for start in range(0, len(batch), step):

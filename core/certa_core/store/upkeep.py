@@ -14,6 +14,8 @@ from certa_model.call import Call
 from certa_model.errors import Cancelled, CertaError, NotFound
 
 _CHORES_SECONDS = 30
+# A merge of up to this size takes about a second.
+_UNSTOPPED_MERGE_BYTES = 128 << 20
 _log = logging.getLogger("certa.store")
 
 
@@ -52,7 +54,11 @@ class Upkeep:
 
     def optimize(self, collection: Collection, call: Call) -> None:
         with collection.storage.lock(_lane_lock(collection, quick=False), call):
-            snapshot = collection.snapshot()
+            # A quick merge that ended later would leave its rows dead in the segment made here.
+            with collection.storage.lock(_lane_lock(collection, quick=True), call):
+                if self._background_merges:
+                    self._merge_while_due(collection, quick=True)
+                snapshot = collection.snapshot()
             for group in full_merges(snapshot.members):
                 merge(collection, snapshot, group, call)
                 self.merges += 1
@@ -64,7 +70,7 @@ class Upkeep:
         store_rebuilt_indexes(collection, snapshot.segments, call)
 
     def close(self) -> None:
-        """Stop long work, but finish quick merges: a short-lived writer may be the only one."""
+        """Stop long work, but finish short merges: short-lived writers may be the only ones."""
         with self._state:
             self._closed.set()
             threads = [self._janitor, *self._lanes.values()]
@@ -87,18 +93,17 @@ class Upkeep:
                     del self._lanes[quick]
                     return
                 collection = self._due[quick].pop()
-            with logging_failure("a merge"):
-                self._merge_all_due(collection, quick)
+            # If another process is merging, it looks again when it has done, and so do the chores.
+            lock = collection.storage.try_lock(_lane_lock(collection, quick))
+            with logging_failure("a merge"), lock as taken:
+                if taken:
+                    self._merge_while_due(collection, quick)
 
-    def _merge_all_due(self, collection: Collection, quick: bool) -> None:
-        call = Call() if quick else self._call
-        # If another process is merging, it looks again when it has done, and so do the chores.
-        with collection.storage.try_lock(_lane_lock(collection, quick)) as taken:
-            while taken and (
-                group := next_merge((snapshot := collection.snapshot()).members, quick)
-            ):
-                merge(collection, snapshot, group, call)
-                self.merges += 1
+    def _merge_while_due(self, collection: Collection, quick: bool) -> None:
+        while group := next_merge((snapshot := collection.snapshot()).members, quick):
+            is_long = sum(member.live_bytes for member in group) > _UNSTOPPED_MERGE_BYTES
+            merge(collection, snapshot, group, self._call if is_long else Call())
+            self.merges += 1
 
 
 @contextmanager
@@ -111,7 +116,9 @@ def logging_failure(work: str) -> Iterator[None]:
     except (CertaError, OSError) as error:
         _log.warning("%s failed: %s", work, error)
     except Exception:
-        _log.exception("%s failed", work)
+        # Once the program is ending, Python refuses to start the threads that the work needs.
+        if threading.main_thread().is_alive():
+            _log.exception("%s failed", work)
 
 
 def _lane_lock(collection: Collection, quick: bool) -> str:

@@ -59,7 +59,7 @@ class Writer:
         if len(rows.schema) and not conformer.has_key:
             raise InvalidArgument(f"the rows of an update need the key column {shown(base.key)}")
         entries = [segment.rows.entry for segment in base.segments]
-        row_bytes = sum(e.value_bytes for e in entries) // max(1, sum(e.count for e in entries))
+        row_bytes = sum(e.value_bytes for e in entries) // max(1, sum(e.row_count for e in entries))
         small, batches = _peek(conformer.read(rows, call), row_bytes)
         if small is not None:
             return self._small.submit(lambda group: group.update(small, conformer.schema), call)
