@@ -25,3 +25,7 @@ MAX_PLAIN_CELLS = 1_000_000
 
 # How long the snapshot that a cursor reads is kept after the page that gave the cursor.
 CURSOR_SECONDS = 300
+
+# `certa loadtest` keeps a record of every call, and must end by itself.
+MAX_LOADTEST_BLOCK_SECONDS = 3_600
+MAX_LOADTEST_RATE = 100_000
