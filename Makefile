@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # .ci/install-programs puts the programs that Debian lacks in .tools.
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/programs/bin:$(PATH)
 
-.PHONY: demo test test-bounds lint lint-protos format bench bench-data pins
+.PHONY: demo test test-bounds test-image lint lint-protos format bench bench-data pins
 
 demo: .venv/.certa
 	@$(BIN)/certa demo
@@ -17,6 +17,10 @@ test: .venv/.dev
 # Kernels index without checks, so their tests also run with the checks compiled in.
 test-bounds: .venv/.dev
 	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -ra tests/native tests/text tests/vector
+
+# Apart from `test`, because it installs Certa afresh and compiles every kernel again.
+test-image: .venv/.dev
+	$(BIN)/pytest tests/deploy/image_steps.py
 
 lint: .venv/.dev
 	$(BIN)/ruff check

@@ -1,0 +1,28 @@
+FROM python:3.12-slim-bookworm AS build
+WORKDIR /src
+COPY . .
+RUN python -m venv --without-pip /opt/certa \
+    && python -m pip --python /opt/certa/bin/python install --no-cache-dir --constraint constraints.txt .
+
+FROM python:3.12-slim-bookworm
+RUN useradd --uid 10001 --no-create-home --home-dir /var/lib/certa certa \
+    && install -d -o certa -g certa /var/lib/certa
+COPY --from=build /opt/certa /opt/certa
+
+# Kernels are compiled for the processor that runs them, so they are kept in the volume and not in
+# the image. The server refuses this address until it has CERTA_API_KEYS or CERTA_ALLOW_ANONYMOUS.
+ENV PATH=/opt/certa/bin:$PATH \
+    CERTA_DATA=/var/lib/certa/data \
+    CERTA_KERNEL_CACHE=/var/lib/certa/kernels \
+    CERTA_LISTEN=0.0.0.0:50051 \
+    CERTA_METRICS=0.0.0.0:9464
+USER 10001:10001
+WORKDIR /var/lib/certa
+VOLUME /var/lib/certa
+EXPOSE 50051 9464
+
+# The start period covers the first start, which compiles the kernels.
+HEALTHCHECK --interval=10s --timeout=5s --start-period=180s \
+    CMD ["python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:9464/healthz')"]
+ENTRYPOINT ["certa"]
+CMD ["serve"]
