@@ -11,38 +11,44 @@ import base64
 import dataclasses
 import datetime
 import hashlib
-import json
+import struct
 import time
 import zlib
-from collections.abc import Mapping
-from typing import NamedTuple
+from array import array
+from functools import lru_cache
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from certa_model import limits
 from certa_model.errors import FailedPrecondition, InvalidArgument
-from certa_model.options import SearchOptions
-from certa_model.queries import Hybrid, MultiMatch, Nearest, Query
+from certa_model.options import SearchOptions, check_filter
+from certa_model.queries import Bool, Boost, Hybrid, Match, MultiMatch, Nearest, Phrase, Query
 from certa_model.results import Results
 
 # How many neighbours the pages of a Nearest reach, and how many hits of each leg a Hybrid fuses.
 DEFAULT_NEAREST_DEPTH = 1_000
 DEFAULT_HYBRID_DEPTH = 100
 
+# Expiry, fingerprint, depth, score and whether the key is a string. The snapshot, a newline and the
+# key follow, then a checksum.
+_HEAD = struct.Struct("<d16sHf?")
 _CHECKSUM_BYTES = 4
+_FIELDS = {
+    kind: attrgetter(*(field.name for field in dataclasses.fields(kind)))
+    for kind in (Match, Phrase, MultiMatch, Bool, Boost, Nearest, Hybrid)
+}
 
 
 class Cursor(NamedTuple):
     snapshot: str
     expires: float  # seconds since the epoch
-    fingerprint: str
+    fingerprint: bytes
     depth: int
     # The last hit of the page.
     score: float
     key: int | str
-
-
-_FIELD_TYPES = (str, float, str, int, float, (int, str))
 
 
 def make_cursor(results: Results, index: int, query: Query, options: SearchOptions) -> str | None:
@@ -50,20 +56,21 @@ def make_cursor(results: Results, index: int, query: Query, options: SearchOptio
     end = results.offsets[index + 1]
     if end == results.offsets[index]:
         return None
-    cursor = Cursor(
-        results.snapshot,
-        round(time.time() + limits.CURSOR_SECONDS, 3),
-        fingerprint(query, options),
-        first_depth(query, options) if options.after is None else _decode(options.after).depth,
-        results.scores.item(end - 1),
-        results.keys.item(end - 1),
-    )
-    body = json.dumps(cursor, separators=(",", ":")).encode()
+    if options.after is None:
+        digest, depth = fingerprint(query, options), first_depth(query, options)
+    else:
+        _, _, digest, depth, _, _ = _decode(options.after)
+    score, key = results.scores.item(end - 1), results.keys.item(end - 1)
+    expires = time.time() + limits.CURSOR_SECONDS
+    body = _HEAD.pack(expires, digest, depth, score, isinstance(key, str))
+    body += f"{results.snapshot}\n{key}".encode()
     return base64.urlsafe_b64encode(body + _checksum(body)).rstrip(b"=").decode()
 
 
 def read_cursor(text: object) -> Cursor:
     """Decode a cursor that is whole and still in date. Its `snapshot` is the one to search."""
+    if not isinstance(text, str) or len(text) > limits.MAX_FILTER_CHARACTERS:
+        raise _damaged()
     cursor = _decode(text)
     if time.time() > cursor.expires:
         raise FailedPrecondition(
@@ -79,63 +86,78 @@ def first_depth(query: Query, options: SearchOptions) -> int:
     return int(options.depth or max(default, options.k))
 
 
-def fingerprint(query: Query, options: SearchOptions) -> str:
+def fingerprint(query: Query, options: SearchOptions) -> bytes:
     """Digest all that decides a ranking, alike for a request and its copy from the wire."""
-    where = options.where
-    parts = (
-        _plain_query(query),
-        where and (where.sql, _plain_parameter(where.params or {})),
-        options.sort and (options.sort, bool(options.descending)),
-        options.group_by and (options.group_by, int(options.group_size)),
-    )
-    return hashlib.blake2b(json.dumps(parts).encode(), digest_size=8).hexdigest()
+    # Numbers are compared as float32, which is the least that the wire keeps of them.
+    numbers = array("f")
+    texts: list[object] = []
+    _flatten((query,), texts, numbers)
+    if options.where is not None:
+        params = sorted(check_filter(options.where).items())
+        texts += options.where.sql, [(name, _plain(value)) for name, value in params]
+    if options.sort is not None:
+        texts += "sort", options.sort, bool(options.descending)
+    if options.group_by is not None:
+        texts += "group", options.group_by, int(options.group_size)
+    return hashlib.blake2s(repr(texts).encode() + numbers.tobytes(), digest_size=16).digest()
 
 
-def _decode(text: object) -> Cursor:
+def _flatten(values: Any, texts: list[object], numbers: "array[float]") -> None:
+    for value in values:
+        kind = type(value)
+        if kind is str or value is None:
+            texts.append(value)
+        elif kind is int or kind is float or kind is bool:
+            numbers.append(value)
+        elif kind in _FIELDS:
+            texts.append(kind.__name__)
+            _flatten(_FIELDS[kind](_as_sent(value, numbers)), texts, numbers)
+        elif isinstance(value, list | tuple):
+            texts.append(len(value))
+            _flatten(value, texts, numbers)
+        elif isinstance(value, str):
+            texts.append(str.__str__(value))
+        else:
+            numbers.append(float(value))
+
+
+def _as_sent(query: Any, numbers: "array[float]") -> Any:
+    """Give one form to the fields that callers can write in several."""
+    if isinstance(query, MultiMatch):
+        fields: Any = sorted(query.field_boosts.items())
+        return dataclasses.replace(query, fields=fields)
+    if isinstance(query, Nearest):
+        numbers.frombytes(np.asarray(query.vector, np.float32).tobytes())
+        return dataclasses.replace(query, vector=())
+    return query
+
+
+def _plain(parameter: object) -> object:
+    if isinstance(parameter, list):
+        return list(map(_plain, parameter))
+    if isinstance(parameter, datetime.datetime) and parameter.tzinfo is not None:
+        return parameter.timestamp()
+    return str(parameter)
+
+
+# The store, the search and the next cursor each read the same one.
+@lru_cache(maxsize=16)
+def _decode(text: str) -> Cursor:
     try:
-        if isinstance(text, str):
-            data = base64.urlsafe_b64decode(text + "==")
-            body = data[:-_CHECKSUM_BYTES]
-            if data[-_CHECKSUM_BYTES:] == _checksum(body):
-                cursor = Cursor(*json.loads(body))
-                if all(map(isinstance, cursor, _FIELD_TYPES)) and 0 < cursor.depth <= limits.MAX_K:
-                    return cursor
-    except (ValueError, TypeError, RecursionError):
+        data = base64.urlsafe_b64decode(text + "==")
+        body = data[:-_CHECKSUM_BYTES]
+        expires, digest, depth, score, is_text = _HEAD.unpack_from(body)
+        snapshot, key = body[_HEAD.size :].decode().split("\n", 1)
+        if data[-_CHECKSUM_BYTES:] == _checksum(body) and 0 < depth <= limits.MAX_K:
+            return Cursor(snapshot, expires, digest, depth, score, key if is_text else int(key))
+    except (ValueError, struct.error):
         pass
-    raise InvalidArgument("`after` is not a cursor, or is damaged; pass a page's cursor unchanged")
+    raise _damaged()
+
+
+def _damaged() -> InvalidArgument:
+    return InvalidArgument("`after` is not a cursor, or is damaged; pass a page's cursor unchanged")
 
 
 def _checksum(body: bytes) -> bytes:
     return zlib.crc32(body).to_bytes(_CHECKSUM_BYTES)
-
-
-def _plain_query(value: object) -> object:
-    """Reduce a query to JSON values. Numbers become float32, the least that the wire keeps."""
-    if value is None or isinstance(value, str):
-        return value
-    if isinstance(value, Nearest):
-        vector = np.asarray(value.vector, np.float32).tobytes()
-        value = dataclasses.replace(value, vector=hashlib.blake2b(vector).hexdigest())
-    elif isinstance(value, MultiMatch):
-        value = dataclasses.replace(value, fields=value.field_boosts)
-    if dataclasses.is_dataclass(value):
-        names = value.__dataclass_fields__
-        return [type(value).__name__, *(_plain_query(getattr(value, name)) for name in names)]
-    if isinstance(value, Mapping):
-        return _plain_query(sorted(value.items()))
-    if isinstance(value, list | tuple):
-        return list(map(_plain_query, value))
-    with np.errstate(over="ignore"):
-        return float(np.asarray(value, np.float32))
-
-
-def _plain_parameter(value: object) -> object:
-    if isinstance(value, np.generic | np.ndarray):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        return {name: _plain_parameter(value[name]) for name in sorted(value)}
-    if isinstance(value, list | tuple):
-        return list(map(_plain_parameter, value))
-    if isinstance(value, datetime.datetime) and value.tzinfo is not None:
-        return value.timestamp()
-    return value if isinstance(value, str | int | float | None) else str(value)

@@ -14,6 +14,11 @@ MAX_SLOP = 1_024
 # Keeps every boosted score finite in float32.
 MAX_BOOST = 1e9
 MAX_FILTER_CHARACTERS = 65_536
+# The items of one list parameter of a filter.
+MAX_FILTER_VALUES = 100_000
+MAX_FACET_SIZE = 10_000
+# The length of `select`, `highlight` or `facets`.
+MAX_NAMED_COLUMNS = 4_096
 MAX_DIMENSIONS = 8_192
 MAX_MESSAGE_BYTES = 256 << 20
 MAX_NAME_CHARACTERS = 128
@@ -29,3 +34,7 @@ CURSOR_SECONDS = 300
 # `certa loadtest` keeps a record of every call, and must end by itself.
 MAX_LOADTEST_BLOCK_SECONDS = 3_600
 MAX_LOADTEST_RATE = 100_000
+
+# What each process keeps, besides its cache of opened indexes, to filter, sort and count facets.
+COLUMN_INDEX_BYTES = 512 << 20
+FILTER_BITMAP_BYTES = 32 << 20

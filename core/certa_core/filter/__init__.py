@@ -1,12 +1,10 @@
-"""SQL predicates, turned into the set of rows that pass them."""
+"""SQL predicates, turned into the set of rows that pass them.
 
-from certa_core.masks import RowMask
-from certa_core.snapshot import Snapshot
-from certa_model.errors import InvalidArgument
-from certa_model.options import Filter
+literals lifts the values out of the text; syntax reads the shape that is left into a template;
+comparisons fills that in as predicates, over the keys of scales; evaluation finds their rows, most
+often in a column_index; masking applies deletions and caches the result.
+"""
 
+from certa_core.filter.masking import row_mask
 
-def row_mask(snapshot: Snapshot, where: Filter | None) -> RowMask:
-    if where is None:
-        return snapshot.live
-    raise InvalidArgument("filters are not supported yet")
+__all__ = ["row_mask"]

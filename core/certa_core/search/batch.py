@@ -1,38 +1,119 @@
-"""Answers a batch of queries."""
+"""Answers a batch of queries, in one call to the kernels where nothing else is asked for."""
 
 from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
 
+import numpy as np
+
+from certa_core import text, vector
 from certa_core.filter import row_mask
-from certa_core.search.rows import fetch_columns, selected_columns
+from certa_core.masks import RowMask
+from certa_core.ranking import Ranking
+from certa_core.search.answer import answer
+from certa_core.search.key_order import page_at
+from certa_core.search.page import join_pages
+from certa_core.search.query_string import without_strings
+from certa_core.search.rows import selection
+from certa_core.search.sources import source_of
 from certa_core.snapshot import Snapshot
+from certa_model import limits
 from certa_model.call import Call
-from certa_model.checks import check_integer
+from certa_model.checks import check_list
+from certa_model.cursor import Cursor, fingerprint, read_cursor
+from certa_model.errors import InvalidArgument
 from certa_model.limits import MAX_K
-from certa_model.options import SearchOptions
-from certa_model.queries import Nearest, Query
-from certa_model.results import Results
+from certa_model.options import SearchOptions, check_options
+from certa_model.queries import Bool, Boost, Match, MultiMatch, Nearest, Phrase, Query, check_query
+from certa_model.results import Certificate, Details, Results
+
+_FLAT_TEXT = frozenset((Match, Phrase, MultiMatch))
+_TEXT = _FLAT_TEXT | {Bool, Boost, str}
+_NO_CERTIFICATE = np.zeros((1, len(Certificate._fields)), np.int64)
 
 
 def search(
     snapshot: Snapshot, queries: Sequence[Query], options: SearchOptions, call: Call
 ) -> Results:
-    check_integer("k", options.k, 1, MAX_K)
-    mask = row_mask(snapshot, options.where)
-    names = selected_columns(snapshot, options.select)
-    if queries and isinstance(queries[0], Nearest):
-        from certa_core import vector
-
-        ranking = vector.search_vectors(snapshot, queries, options.k, mask, call)
-    else:
-        from certa_core import text
-
-        ranking = text.search_text(snapshot, queries, options.k, mask, call)
-    return Results(
-        snapshot.token,
-        snapshot.key,
-        ranking.offsets,
-        ranking.keys,
-        ranking.scores,
-        ranking.certificates,
-        fetch_columns(snapshot, ranking.addresses, names) if names else None,
+    k, select = options.k, options.select
+    is_plain = (
+        options.after is options.depth is options.sort is options.group_by is None
+        and options.total is options.explain is options.descending is False
+        and not (options.highlight or options.facets)
     )
+    if not (is_plain and type(k) is int and 0 < k <= MAX_K and options.group_size == 1):
+        check_options(options)
+        k = int(k)
+    if type(queries) is list and len(queries) == 1:
+        kinds = {type(queries[0])}
+    else:
+        _check_batch(queries, k)
+        kinds = set(map(type, queries))
+    columns = None if select == [] else selection(snapshot, select, False)
+    mask = snapshot.live if options.where is None else row_mask(snapshot, options.where, call)
+    batch: Any = queries
+    details = None
+    if not (is_plain and kinds):
+        ranking, details = _one_by_one(snapshot, queries, options, mask, call)
+    elif kinds <= _FLAT_TEXT:
+        ranking = text.search_text(snapshot, batch, k, mask, call)
+    elif kinds == {Nearest}:
+        ranking = vector.search_vectors(snapshot, batch, k, mask, call)
+    elif kinds <= _TEXT:
+        batch = [without_strings(snapshot, query) for query in queries]
+        ranking = text.search_text(snapshot, batch, k, mask, call)
+    else:
+        ranking, details = _one_by_one(snapshot, queries, options, mask, call)
+    offsets, addresses, keys, scores, certificates = ranking
+    rows = columns.read(addresses) if columns and columns.readers else None
+    return Results(snapshot.token, snapshot.key, offsets, keys, scores, certificates, rows, details)
+
+
+def _check_batch(queries: Sequence[Query], k: int) -> None:
+    check_list("the batch", queries, limits.MAX_BATCH_QUERIES)
+    if len(queries) * k > limits.MAX_BATCH_HITS:
+        raise InvalidArgument(
+            f"{len(queries):,} queries at k={k:,} could give more than the limit of "
+            f"{limits.MAX_BATCH_HITS:,} hits in a batch; send fewer at a time"
+        )
+
+
+def _one_by_one(
+    snapshot: Snapshot, queries: Sequence[Query], options: SearchOptions, mask: RowMask, call: Call
+) -> tuple[Ranking, list[Details] | None]:
+    cursor = None if options.after is None else _cursor(snapshot, queries, options)
+    pages, details = [], []
+    for query in queries:
+        call.check()
+        page, extras = answer(source_of(snapshot, query, options, mask, cursor, call))
+        pages.append(page)
+        details.append(extras)
+    offsets = [0, *accumulate([len(page.keys) for page in pages])]
+    addresses, keys, scores, certificates = join_pages(
+        pages or [page_at(snapshot, np.empty(0, np.int64))]
+    )
+    if certificates is not None and len(pages) > 1:
+        each = (_NO_CERTIFICATE if page.certificate is None else page.certificate for page in pages)
+        certificates = np.concatenate(list(each))
+    ranking = Ranking(offsets, addresses, keys, scores, certificates)
+    return ranking, [extras or Details() for extras in details] if any(details) else None
+
+
+def _cursor(snapshot: Snapshot, queries: Sequence[Query], options: SearchOptions) -> Cursor:
+    if len(queries) != 1:
+        raise InvalidArgument("a cursor continues one query; use `after` with search, not a batch")
+    cursor = read_cursor(options.after)
+    try:
+        is_same = cursor.fingerprint == fingerprint(queries[0], options)
+    except (TypeError, ValueError, OverflowError, RecursionError):
+        is_same = False
+    if not is_same or options.depth not in (None, cursor.depth):
+        check_query(queries[0])
+        raise InvalidArgument(
+            "the cursor comes from another search; repeat its query, where, params, sort, group_by "
+            "and depth, or search again without `after`"
+        )
+    has_text_keys = snapshot.segments and snapshot.segments[0].keys.text is not None
+    if cursor.snapshot != snapshot.token or isinstance(cursor.key, str) != has_text_keys:
+        raise InvalidArgument("the cursor comes from another collection")
+    return cursor

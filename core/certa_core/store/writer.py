@@ -84,7 +84,7 @@ class Writer:
             Workspace(self._collection.storage, call) as workspace,
             self._collection.commit(workspace) as draft,
         ):
-            mask = row_mask(draft.base, where)
+            mask = row_mask(draft.base, where, call)
             for segment, bitmap in zip(draft.base.segments, mask.bitmaps, strict=True):
                 if bitmap is None:
                     del draft.members[segment.id]

@@ -1,0 +1,116 @@
+"""Turns a filter into the RowMask of a snapshot, reusing what earlier requests worked out."""
+
+import time
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any
+
+from certa_core.filter.cache import BoundedCache
+from certa_core.filter.evaluation import evaluate
+from certa_core.filter.literals import lift_literals
+from certa_core.filter.predicates import Predicate
+from certa_core.masks import Bitmap, RowMask
+from certa_core.native.bits import count_ones
+from certa_core.native.compiler import kernel
+from certa_core.native.layout import Span, u64
+from certa_core.snapshot import Segment, Snapshot
+from certa_model import limits
+from certa_model.call import Call
+from certa_model.options import Filter, check_filter
+
+if TYPE_CHECKING:
+    from certa_core.filter.syntax import Template
+
+# Most filters are never seen again, and keeping their bitmaps would make each new one start from
+# cold memory. So a mask is kept from its second use, or at once if it took this long to make.
+_SLOW_SECONDS = 0.001
+_REMEMBERED_FILTERS = 4_096
+_REMEMBERED_SHAPES = 128
+# The Python objects around a cached bitmap.
+_ENTRY_BYTES = 1_024
+
+_UNLIMITED = Call()
+_seen: set[int] = set()
+# These outlive a snapshot, so that after a write only the new segment is filtered.
+_segment_bitmaps: BoundedCache[Bitmap] = BoundedCache(limits.FILTER_BITMAP_BYTES)
+
+
+class _Known:
+    """What one snapshot remembers about filters."""
+
+    def __init__(self) -> None:
+        self.templates: dict[str, Template] = {}
+        self.masks: BoundedCache[RowMask] = BoundedCache(limits.FILTER_BITMAP_BYTES)
+
+
+def row_mask(snapshot: Snapshot, where: Filter | None, call: Call = _UNLIMITED) -> RowMask:
+    """Return the live rows that pass `where`."""
+    if where is None:
+        return snapshot.live
+    params = check_filter(where)
+    # The repr tells apart values that Python holds equal, such as 1 and True.
+    key = where.sql, repr(params) if params else ""
+    known: _Known = snapshot.derived.get(_Known) or snapshot.derived.setdefault(_Known, _Known())
+    if mask := known.masks.get(key):
+        return mask
+    predicate = _predicate(snapshot, known, where.sql, params)
+    started = time.perf_counter()
+    bitmaps = [_passing(predicate, key, segment, call) for segment in snapshot.segments]
+    mask = _live_only(snapshot, bitmaps)
+    if _is_repeated(key) or time.perf_counter() - started > _SLOW_SECONDS:
+        overhead = len(key[0]) + len(key[1]) + _ENTRY_BYTES
+        for segment, bitmap in zip(snapshot.segments, bitmaps, strict=True):
+            _segment_bitmaps.put((segment.id, key), bitmap, bitmap.nbytes + overhead)
+        # Searchers keep their own forms of a mask beside it, which are allowed for here.
+        known.masks.put(key, mask, 4 * sum(bitmap.nbytes for bitmap in bitmaps) + 16 * overhead)
+    return mask
+
+
+def _predicate(snapshot: Snapshot, known: _Known, sql: str, params: dict[str, Any]) -> Predicate:
+    shape, literals = lift_literals(sql)
+    if (template := known.templates.get(shape)) is None:
+        # sqlglot is slow to import, and many programs never filter.
+        from certa_core.filter.syntax import read_template
+
+        template = read_template(shape, sql, snapshot.schema)
+        if len(known.templates) >= _REMEMBERED_SHAPES:
+            known.templates.clear()
+        known.templates[shape] = template
+    return template((literals, params))
+
+
+def _passing(predicate: Predicate, key: Hashable, segment: Segment, call: Call) -> Bitmap:
+    bitmap = _segment_bitmaps.get((segment.id, key))
+    if bitmap is None:
+        call.check()
+        return evaluate(predicate, segment, call)
+    return bitmap
+
+
+def _is_repeated(key: Hashable) -> bool:
+    if (digest := hash(key)) in _seen:
+        return True
+    if len(_seen) >= _REMEMBERED_FILTERS:
+        _seen.clear()
+    _seen.add(digest)
+    return False
+
+
+def _live_only(snapshot: Snapshot, passing: list[Bitmap]) -> RowMask:
+    live = snapshot.live
+    bitmaps: list[Bitmap | None] = []
+    counts = []
+    for bitmap, alive, alive_count in zip(passing, live.bitmaps, live.counts, strict=True):
+        if alive is not None:
+            bitmap = bitmap & alive
+        counts.append(_count_bits(bitmap))
+        # Kernels have quicker ways for a segment, or a snapshot, that nothing is filtered from.
+        bitmaps.append(alive if counts[-1] == alive_count else bitmap)
+    return live if sum(counts) == sum(live.counts) else RowMask(bitmaps, counts)
+
+
+@kernel
+def _count_bits(bitmap: Span[u64]) -> int:
+    count = 0
+    for word in range(len(bitmap)):
+        count += count_ones(bitmap[word])
+    return count

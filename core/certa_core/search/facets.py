@@ -1,0 +1,77 @@
+"""Counts the matches for each value of a column."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from certa_core.filter.column_index import ColumnIndex, Sorted, column_index, distinct_keys
+from certa_core.filter.columns import Column
+from certa_core.masks import Bitmap, RowMask
+from certa_core.native.bits import bit_at, lowest_one
+from certa_core.native.compiler import kernel
+from certa_core.native.layout import Span, i32, u64
+from certa_core.snapshot import Snapshot
+
+
+def count_values(
+    snapshot: Snapshot, column: Column, matches: RowMask, most: int
+) -> list[tuple[Any, int]]:
+    """Return the most frequent values, ties in value order. A null is not a value."""
+    parts = []
+    for segment, bitmap, count in zip(
+        snapshot.segments, matches.bitmaps, matches.counts, strict=True
+    ):
+        if count:
+            index = column_index(segment, column)
+            parts.append((index.keys, _segment_counts(index, bitmap)[:-1]))
+    if not parts:
+        return []
+    keys, counts = parts[0] if len(parts) == 1 else _merged(parts)
+    present = np.flatnonzero(counts)
+    chosen = present[np.argsort(-counts[present], kind="stable")[:most]]
+    values = column.scale.values(keys.take(chosen))
+    if getattr(values.type, "unit", None) == "ns":
+        # Python's datetime and time stop at microseconds.
+        is_time = pa.types.is_time(values.type)
+        kind = pa.time64("us") if is_time else pa.timestamp("us", values.type.tz)
+        values = values.cast(kind, safe=False)
+    return list(zip(values.to_pylist(), counts[chosen].tolist(), strict=True))
+
+
+def _segment_counts(index: ColumnIndex, bitmap: Bitmap | None) -> NDArray[np.int32]:
+    if bitmap is None:
+        return np.diff(index.starts)
+    counts = np.zeros(len(index.starts) - 1, np.int32)
+    if len(index.codes):
+        _count_codes(index.codes, bitmap, counts)
+    else:
+        _count_elements(index.sorted, bitmap, counts)
+    return counts
+
+
+def _merged(parts: list[tuple[pa.Array, NDArray[np.int32]]]) -> tuple[pa.Array, NDArray[Any]]:
+    keys, codes = distinct_keys(
+        pa.chunked_array([keys.filter(counts > 0) for keys, counts in parts])
+    )
+    weights = np.concatenate([counts[counts > 0] for _, counts in parts])
+    return keys, np.bincount(codes, weights).astype(np.int64)
+
+
+@kernel
+def _count_codes(codes: Span[i32], bitmap: Span[u64], counts: Span[i32]) -> None:
+    for at in range(len(bitmap)):
+        word = bitmap[at]
+        while word:
+            counts[codes[at * 64 + lowest_one(word)]] += 1
+            word &= word - 1
+
+
+@kernel
+def _count_elements(index: Sorted, bitmap: Span[u64], counts: Span[i32]) -> None:
+    for code in range(len(counts)):
+        count = 0
+        for row in index.rows[index.starts[code] : index.starts[code + 1]]:
+            count += bit_at(bitmap, row)
+        counts[code] = count

@@ -1,0 +1,144 @@
+"""Where each kind of query gets its ranking and its matches from."""
+
+from functools import cached_property
+from typing import Any
+
+from certa_core import text, vector
+from certa_core.filter.cache import BoundedCache
+from certa_core.masks import RowMask
+from certa_core.search.fusion import Fusion
+from certa_core.search.key_order import KeyWalk, page_at
+from certa_core.search.matches import Matches
+from certa_core.search.page import Page, Position, continue_page, page_of
+from certa_core.search.query_string import without_strings
+from certa_core.snapshot import Snapshot
+from certa_model.call import Call
+from certa_model.cursor import Cursor, first_depth
+from certa_model.options import SearchOptions
+from certa_model.queries import Hybrid, Nearest, Query, check_query
+
+# Per snapshot, for the rankings that vector cursors are reading.
+_DEEP_RANKING_BYTES = 8 << 20
+# An address, a score, and a key that may be a Python string.
+_BYTES_PER_HIT = 100
+
+
+class Source:
+    """The ranking of no query: every allowed row, in key order, at a score of 0."""
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        query: Any,
+        options: SearchOptions,
+        mask: RowMask,
+        cursor: Cursor | None,
+        call: Call,
+    ) -> None:
+        self.snapshot, self.query, self.options = snapshot, query, options
+        self.mask, self.cursor, self.call = mask, cursor, call
+
+    def rank(self, k: int, mask: RowMask, after: Position | None) -> Page:
+        walk = KeyWalk(self.snapshot, mask, None if after is None else after[1])
+        return page_at(self.snapshot, walk.next_addresses(k))
+
+    @cached_property
+    def matches(self) -> Matches:
+        return Matches(self.snapshot, self.mask, self._scored())
+
+    def _scored(self) -> Any:
+        return None
+
+    @property
+    def _depth(self) -> int:
+        return self.cursor.depth if self.cursor else first_depth(self.query, self.options)
+
+    @property
+    def _needs_all(self) -> bool:
+        options = self.options
+        return bool(self.cursor or options.total or options.facets or options.group_by)
+
+
+class TextSource(Source):
+    def rank(self, k: int, mask: RowMask, after: Position | None) -> Page:
+        return page_of(text.search_text(self.snapshot, [self.query], k, mask, self.call, after))
+
+    def _scored(self) -> Any:
+        return text.match_text(self.snapshot, self.query, self.mask, self.call)
+
+
+class NearestSource(Source):
+    """A plain first page is a search for k alone, since most are never continued.
+
+    Later pages are those of the `depth` nearest that lie beyond the last hit shown. So distances
+    never fall and no row repeats, even where the first page missed a neighbour.
+    """
+
+    def rank(self, k: int, mask: RowMask, after: Position | None) -> Page:
+        if self._needs_all or self.options.depth:
+            return continue_page(self._whole, k, after, ascending=True)
+        return self._nearest(k)
+
+    def _scored(self) -> Any:
+        return self._whole.addresses, self._whole.scores
+
+    @cached_property
+    def _whole(self) -> Page:
+        if self.cursor is None:
+            return self._nearest(self._depth)
+        derived, key = self.snapshot.derived, (self.cursor.fingerprint, self.cursor.depth)
+        known: BoundedCache[Page] | None = derived.get(NearestSource)
+        if known is None:
+            known = derived[NearestSource] = BoundedCache(_DEEP_RANKING_BYTES)
+        if (whole := known.get(key)) is None:
+            whole = self._nearest(self._depth)
+            known.put(key, whole, _BYTES_PER_HIT * (self._depth + 10))
+        return whole
+
+    def _nearest(self, k: int) -> Page:
+        return page_of(vector.search_vectors(self.snapshot, [self.query], k, self.mask, self.call))
+
+
+class HybridSource(Source):
+    def rank(self, k: int, mask: RowMask, after: Position | None) -> Page:
+        if self._needs_all:
+            return continue_page(self._whole, k, after, ascending=False)
+        return self.fusion.best(k)
+
+    @cached_property
+    def legs(self) -> list[Any]:
+        return [without_strings(self.snapshot, leg) for leg in self.query.queries]
+
+    @cached_property
+    def fusion(self) -> Fusion:
+        depth, pages = self._depth, []
+        for leg in self.legs:
+            run: Any = vector.search_vectors if isinstance(leg, Nearest) else text.search_text
+            pages.append(page_of(run(self.snapshot, [leg], depth, self.mask, self.call)))
+        return Fusion(self.snapshot, self.query, pages)
+
+    def _scored(self) -> Any:
+        return self._whole.addresses, self._whole.scores
+
+    @cached_property
+    def _whole(self) -> Page:
+        return self.fusion.best()
+
+
+def source_of(
+    snapshot: Snapshot,
+    query: Query,
+    options: SearchOptions,
+    mask: RowMask,
+    cursor: Cursor | None,
+    call: Call,
+) -> Source:
+    kind: type[Source] = Source
+    if isinstance(query, Nearest):
+        kind = NearestSource
+    elif isinstance(query, Hybrid):
+        check_query(query)
+        kind = HybridSource
+    elif query is not None:
+        kind, query = TextSource, without_strings(snapshot, query)
+    return kind(snapshot, query, options, mask, cursor, call)
