@@ -19,7 +19,7 @@ def keys(collection, where, **params):
     return collection.search(where=where, params=params or None, k=100).keys.tolist()
 
 
-def numbered(db, name, **columns):
+def numbered(db, name, /, **columns):
     count = len(next(iter(columns.values())))
     return db.create_collection(name, pa.table({"id": range(1, count + 1), **columns}), key="id")
 

@@ -5,7 +5,7 @@ Only the kinds of node listed here are accepted. Anything else is refused by nam
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import pyarrow as pa
 import sqlglot
@@ -47,7 +47,7 @@ _SUPPORTED = (
 
 class _Parser(sqlglot.Parser):
     # Each call is left as written, to be accepted or refused under the name that was typed.
-    FUNCTIONS: Any = {}  # noqa: RUF012
+    FUNCTIONS: ClassVar[Any] = {}
 
 
 def read_template(shape: str, sql: str, schema: pa.Schema) -> Template:
@@ -69,10 +69,13 @@ def _parse(sql: str) -> Node:
     try:
         trees = _Parser().parse_into(exp.Condition, sqlglot.tokenize(sql), sql)
     except ParseError as error:
-        if not error.errors or "start_context" not in error.errors[0]:
-            raise InvalidArgument("the filter is nested too deeply, or is not SQL") from None
-        found = error.errors[0]
-        near = f"{found['highlight'] or ''}{found['end_context'] or ''}"
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        if isinstance(cause, RecursionError):
+            raise cause from None
+        found = error.errors[0] if error.errors else {}
+        near = f"{found.get('highlight') or ''}{found.get('end_context') or ''}"
         raise InvalidArgument(
             f"the filter is not valid SQL near {shown(near)}; {_SUPPORTED}"
         ) from None

@@ -37,7 +37,8 @@ def search(
 ) -> Results:
     k, select = options.k, options.select
     is_plain = (
-        options.after is options.depth is options.sort is options.group_by is None
+        options.after is options.sort is options.group_by is None
+        and options.depth is None
         and options.total is options.explain is options.descending is False
         and not (options.highlight or options.facets)
     )

@@ -96,7 +96,7 @@ def _new_table(arena: Arena, count: int) -> Span[i64]:
 @step
 def _slot(table: Span[i64], addresses: Span[i64], address: int) -> int:
     """Find where a hash table of places in `addresses` has, or would have, an address."""
-    slot = shift_right(address * _FIBONACCI, 40) & (len(table) - 1)
+    slot: int = shift_right(address * _FIBONACCI, 40) & (len(table) - 1)
     while table[slot] >= 0 and addresses[table[slot]] != address:
         slot = (slot + 1) & (len(table) - 1)
     return slot

@@ -88,7 +88,7 @@ def _next_allowed(allowed: _Allowed, start: int) -> int:
     for at in range(start >> 6, len(allowed.bitmap)):
         word = allowed.bitmap[at] & ~low_bits(max(0, start - 64 * at))
         if word:
-            return 64 * at + lowest_one(word)
+            return int(64 * at + lowest_one(word))
     return allowed.row_count
 
 

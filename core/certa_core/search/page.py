@@ -57,7 +57,7 @@ def continue_page(whole: Page, k: int, after: Position | None, ascending: bool) 
     start = 0
     if after is not None:
         score, key = np.float32(after[0]), after[1]
-        start = np.count_nonzero(whole.scores < score if ascending else whole.scores > score)
+        start = int(np.count_nonzero(whole.scores < score if ascending else whole.scores > score))
         ties = whole.keys[start : start + np.count_nonzero(whole.scores == score)]
         start += sum(tie <= key for tie in ties.tolist())
     return whole.part(slice(start, start + k))

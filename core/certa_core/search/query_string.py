@@ -33,7 +33,7 @@ def _may_hold_strings(query: Any, budget: list[int], depth: int) -> bool:
     if budget[0] < 0 or depth == 0:
         return True
     if isinstance(query, Boost):
-        children = (query.positive, query.negative)
+        children: tuple[Any, ...] = (query.positive, query.negative)
     elif isinstance(query, Bool):
         clauses = query.must, query.should, query.must_not
         if not {*map(type, clauses)} <= {list, tuple}:
