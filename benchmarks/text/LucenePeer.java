@@ -4,6 +4,7 @@ import java.io.InputStreamReader;
 import java.nio.charset.StandardCharsets;
 import java.nio.file.Path;
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.List;
 import org.apache.lucene.analysis.Analyzer;
 import org.apache.lucene.analysis.LowerCaseFilter;
@@ -13,6 +14,7 @@ import org.apache.lucene.analysis.miscellaneous.ASCIIFoldingFilter;
 import org.apache.lucene.analysis.tokenattributes.TermToBytesRefAttribute;
 import org.apache.lucene.analysis.util.CharTokenizer;
 import org.apache.lucene.document.Field;
+import org.apache.lucene.document.LongField;
 import org.apache.lucene.document.TextField;
 import org.apache.lucene.index.DirectoryReader;
 import org.apache.lucene.index.IndexWriter;
@@ -37,10 +39,12 @@ import org.apache.lucene.util.Version;
 /**
  * Lucene, driven over standard input by lucene.py.
  *
- * <p>{@code index FOLDER FIELD...} reads a row a line, with tabs between its fields.
+ * <p>{@code index FOLDER FIELD...} reads a row a line, with tabs between its fields. A field
+ * named price is a number, with points and doc values, and the others are text.
  *
  * <p>{@code search FOLDER TITLE_BOOST MAX_EXPANSIONS} reads requests: a line {@code time|hits KIND K
  * COUNT}, then COUNT queries. It answers with the nanoseconds taken, or a line of hits per query.
+ * A query may end in a tab, a lowest price, a tab and a highest price.
  */
 public final class LucenePeer {
   private static final BufferedReader INPUT =
@@ -83,17 +87,27 @@ public final class LucenePeer {
             .setRAMBufferSizeMB(1024)
             .setUseCompoundFile(false)
             .setMergePolicy(new LogDocMergePolicy());
-    List<TextField> row = names.stream().map(n -> new TextField(n, "", Field.Store.NO)).toList();
+    List<Field> row = names.stream().map(LucenePeer::field).toList();
     try (IndexWriter writer = new IndexWriter(new MMapDirectory(folder), config)) {
       for (String line; (line = INPUT.readLine()) != null; ) {
         String[] values = line.split("\t", -1);
         for (int i = 0; i < row.size(); i++) {
-          row.get(i).setStringValue(values[i]);
+          if (row.get(i) instanceof LongField number) {
+            number.setLongValue(Long.parseLong(values[i]));
+          } else {
+            row.get(i).setStringValue(values[i]);
+          }
         }
         writer.addDocument(row);
       }
       writer.forceMerge(1);
     }
+  }
+
+  private static Field field(String name) {
+    return name.equals("price")
+        ? new LongField(name, 0, Field.Store.NO)
+        : new TextField(name, "", Field.Store.NO);
   }
 
   private void serve() throws IOException {
@@ -123,6 +137,13 @@ public final class LucenePeer {
   }
 
   private Query query(String kind, String text) throws IOException {
+    if (text.indexOf('\t') >= 0) {
+      String[] parts = text.split("\t");
+      Query range =
+          LongField.newRangeQuery("price", Long.parseLong(parts[1]), Long.parseLong(parts[2]));
+      Query scored = query(kind, parts[0]);
+      return new BooleanQuery.Builder().add(scored, Occur.MUST).add(range, Occur.FILTER).build();
+    }
     BytesRef[] words = words(text);
     return switch (kind) {
       case "or" -> match("body", words, Occur.SHOULD);
@@ -134,8 +155,20 @@ public final class LucenePeer {
       }
       case "fuzzy1" -> new FuzzyQuery(new Term("body", words[0]), 1, 0, maxExpansions, true);
       case "fuzzy2" -> new FuzzyQuery(new Term("body", words[0]), 2, 0, maxExpansions, true);
+      case "and-of-ors" -> halves(words, Occur.MUST, Occur.SHOULD);
+      case "or-of-ands" -> halves(words, Occur.SHOULD, Occur.MUST);
       default -> throw new IllegalArgumentException("unknown kind of query: " + kind);
     };
+  }
+
+  /** Joins the two halves of the words, and leaves out rows with the word "not". */
+  private static Query halves(BytesRef[] words, Occur outer, Occur inner) {
+    int middle = words.length / 2;
+    return new BooleanQuery.Builder()
+        .add(match("body", Arrays.copyOfRange(words, 0, middle), inner), outer)
+        .add(match("body", Arrays.copyOfRange(words, middle, words.length), inner), outer)
+        .add(new TermQuery(new Term("body", "not")), Occur.MUST_NOT)
+        .build();
   }
 
   private static Query match(String field, BytesRef[] words, Occur occur) {

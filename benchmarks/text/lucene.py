@@ -70,7 +70,8 @@ def lucene_index(corpus: Corpus, fields: Sequence[str]) -> Path:
     if not folder.exists():
         with atomic(folder) as target, _start("index", target, *fields) as jvm:
             for batch in corpus.batches(fields):
-                values = [pc.replace_substring_regex(batch[f], r"[\t\r\n]", " ") for f in fields]
+                texts = (batch[field].cast("string") for field in fields)
+                values = [pc.replace_substring_regex(text, r"[\t\r\n]", " ") for text in texts]
                 lines = pc.binary_join_element_wise(*values, "\t").to_pylist()
                 print("\n".join(lines), file=jvm.stdin)
             jvm.communicate()

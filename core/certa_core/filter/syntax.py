@@ -5,11 +5,12 @@ Only the kinds of node listed here are accepted. Anything else is refused by nam
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from typing import Any, ClassVar, TypeAlias
+from itertools import pairwise
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 import sqlglot
-from sqlglot import exp
+from sqlglot import Token, TokenType, exp
 from sqlglot.errors import ParseError, SqlglotError
 
 from certa_core.filter import comparisons, moments
@@ -32,22 +33,17 @@ _TIME_READERS = {
 }
 _LIST_FUNCTIONS: dict[str, type[AllOf | AnyOf] | None] = {
     "list_contains": None,
-    "array_contains": None,
     "list_has_any": AnyOf,
-    "array_has_any": AnyOf,
     "list_has_all": AllOf,
-    "array_has_all": AllOf,
 }
+_WORDS_BEFORE_PARENTHESES = {"and", "any", "between", "cast", "from", "ilike", "in", "like", "not", "or"}
+# More than any accepted filter makes. It stops sqlglot where it would backtrack without end.
+_NODES_PER_TOKEN = 8
 _ARITHMETIC = {exp.Add: "+", exp.Sub: "-", exp.Mul: "*", exp.Div: "/", exp.Mod: "%", exp.Neg: "-"}
 _SUPPORTED = (
     "filters compare columns with values, using =, !=, <, <=, >, >=, IN, BETWEEN, LIKE, ILIKE, "
     "IS NULL, list_contains, list_has_any, list_has_all, AND, OR and NOT"
 )
-
-
-class _Parser(sqlglot.Parser):
-    # Each call is left as written, to be accepted or refused under the name that was typed.
-    FUNCTIONS: ClassVar[Any] = {}
 
 
 def read_template(shape: str, sql: str, schema: pa.Schema) -> Template:
@@ -67,7 +63,10 @@ def read_template(shape: str, sql: str, schema: pa.Schema) -> Template:
 @lru_cache(maxsize=64)
 def _parse(sql: str) -> Node:
     try:
-        trees = _Parser().parse_into(exp.Condition, sqlglot.tokenize(sql), sql)
+        tokens = sqlglot.tokenize(sql)
+        _check_calls(tokens)
+        parser = sqlglot.Parser(max_nodes=_NODES_PER_TOKEN * len(tokens) + 100)
+        trees = parser.parse_into(exp.Condition, tokens, sql)
     except ParseError as error:
         cause: BaseException = error
         while cause.__cause__:
@@ -84,6 +83,22 @@ def _parse(sql: str) -> Node:
     if len(trees) != 1 or trees[0] is None:
         raise InvalidArgument("a filter must be exactly one condition, such as `year >= 2020`")
     return trees[0]
+
+
+def _check_calls(tokens: list[Token]) -> None:
+    """Refuse other functions unparsed: sqlglot renames them, and nested ones take it minutes."""
+    in_brackets = False
+    for token, following in pairwise(tokens):
+        if token.token_type in (TokenType.L_BRACKET, TokenType.R_BRACKET):
+            if in_brackets and token.token_type is TokenType.L_BRACKET:
+                raise InvalidArgument(f"a list within a list is not supported: {_SUPPORTED}")
+            in_brackets = token.token_type is TokenType.L_BRACKET
+        if following.token_type is TokenType.L_PAREN and token.text.isidentifier():
+            name = token.text.lower().replace("array_", "list_")
+            if name in _LIST_FUNCTIONS:
+                token.text = name
+            elif name not in _WORDS_BEFORE_PARENTHESES:
+                raise InvalidArgument(f"the function {shown(token.text)} is not supported: {_SUPPORTED}")
 
 
 class _Reader:
@@ -123,7 +138,7 @@ class _Reader:
             case exp.Escape(this=exp.Like() | exp.ILike()):
                 negated ^= bool(node.this.args.get("negate"))
                 return self._like(node.this, self._operand(node.expression), negated)
-            case exp.Anonymous() if node.name.lower() in _LIST_FUNCTIONS:
+            case exp.Anonymous() if node.name in _LIST_FUNCTIONS:
                 return self._list_function(node, negated)
         if type(node) in _SIGNS:
             return self._comparison(node.this, _SIGNS[type(node)], node.expression, negated)
@@ -135,6 +150,8 @@ class _Reader:
         return lambda values: comparisons.compare(left(values), sign, right(values))
 
     def _membership(self, node: Node, listed: list[Node], source: Node, negated: bool) -> Template:
+        if source is None and not listed:
+            raise InvalidArgument("IN needs at least one value, or a list parameter")
         operand = self._operand(node)
         if source is not None and type(source.unnest()) in (exp.Column, exp.Dot):
             column = self._operand(source)
@@ -155,7 +172,7 @@ class _Reader:
         if len(node.expressions) != 2:
             raise InvalidArgument(f"{node.name} takes a column of lists and what to look for")
         column, wanted = map(self._operand, node.expressions)
-        if kind := _LIST_FUNCTIONS[node.name.lower()]:
+        if kind := _LIST_FUNCTIONS[node.name]:
             listed = self._list(node.expressions[1:])
             return lambda values: comparisons.holds(column(values), listed(values), kind, negated)
         return lambda values: comparisons.contains(
