@@ -128,7 +128,7 @@ class DelimitedFile:
             "rejects": _MAX_REJECTS,
         }
         with _duckdb() as connection:
-            for batch in connection.execute(_READ, given).to_arrow_reader(self._batch_rows):
+            for batch in connection.sql(_READ, params=given).to_arrow_reader(self._batch_rows):
                 columns: list[pa.Array] = [_trimmed(column) for column in batch.columns]
                 if all(column.null_count for column in columns):
                     is_filled = reduce(pc.or_, (column.is_valid() for column in columns))
