@@ -6,7 +6,7 @@ stays free, and cancelling a task cancels its call.
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from functools import wraps
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
@@ -71,6 +71,11 @@ def _awaited(
     return _wrapping(method, lambda result: result)
 
 
+async def _each(items: Iterator[_Result]) -> AsyncIterator[_Result]:
+    while (item := await asyncio.to_thread(lambda: next(items, None))) is not None:
+        yield item
+
+
 class AsyncBatches(_Wrapper["pa.RecordBatchReader"]):
     """The stream of a scan: `async for` gives its batches."""
 
@@ -83,10 +88,8 @@ class AsyncBatches(_Wrapper["pa.RecordBatchReader"]):
 
         return pa.Table.from_batches([batch async for batch in self], self.schema)
 
-    async def __aiter__(self) -> AsyncIterator["pa.RecordBatch"]:
-        batches = iter(self._blocking)
-        while (batch := await asyncio.to_thread(next, batches, None)) is not None:
-            yield batch
+    def __aiter__(self) -> AsyncIterator["pa.RecordBatch"]:
+        return _each(iter(self._blocking))
 
 
 class AsyncCollection(_Wrapper[Collection]):
@@ -98,6 +101,7 @@ class AsyncCollection(_Wrapper[Collection]):
 
     search = _awaited(Collection.search)
     search_batch = _awaited(Collection.search_batch)
+    search_stream = _wrapping(Collection.search_stream, _each)
     scan = _wrapping(Collection.scan, AsyncBatches)
     get = _awaited(Collection.get)
     count = _awaited(Collection.count)

@@ -1,6 +1,7 @@
 """Reading and writing one collection."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from certa_client.calls import OnProgress, Params, as_columns, as_filter, on_start, start_call
@@ -98,6 +99,35 @@ class Collection:
             batch = embed_queries(batch, self._service.describe(self.name, call))
         results = self._service.search(self.name, batch, options, call)
         return [Hits(results, number, query, options) for number, query in enumerate(batch)]
+
+    def search_stream(
+        self,
+        queries: Iterable[Query],
+        k: int = 10,
+        where: str | None = None,
+        select: Sequence[str] | None = None,
+        timeout: float | None = None,
+        **extras: Unpack[Extras],
+    ) -> Iterator[Hits]:
+        """Answer queries in order as they come, each from the newest snapshot.
+
+        With a server, they share one stream, and the next are sent while answers are on their way.
+        """
+        options, call = _search_options(k, where, select, extras), start_call(timeout)
+        sent: deque[Query] = deque()
+
+        def send() -> Iterator[Query]:
+            for query in queries:
+                if needs_embedding(query):
+                    [query] = embed_queries([query], self._service.describe(self.name, call))
+                sent.append(query)
+                yield query
+
+        if (stream := getattr(self._service, "search_stream", None)) is not None:
+            answers = stream(self.name, send(), options, call)
+        else:
+            answers = (self._service.search(self.name, [query], options, call) for query in send())
+        return (Hits(results, 0, sent.popleft(), options) for results in answers)
 
     def scan(
         self,

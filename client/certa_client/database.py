@@ -9,6 +9,7 @@ from certa_client.collection import Collection
 from certa_model.errors import InvalidArgument, shown
 from certa_model.indexes import Index, check_index
 from certa_model.service import Service
+from certa_model.sizes import parse_size
 
 if TYPE_CHECKING:
     from certa_client.loading import Data
@@ -20,7 +21,8 @@ def connect(target: str | os.PathLike[str] = DEFAULT_TARGET, **options: Any) -> 
     """Connect to a server at `grpc://host:port` or `grpcs://host:port`, or open a folder.
 
     A folder runs the same service in this process, and is made if it is missing. Its options
-    include `cache_size` (bytes, or text such as "512MiB") and `background_merges`.
+    include `cache_size` (bytes, or text such as "512MiB") and `background_merges`. Those of
+    a server include `api_key`, `ca_file`, `cert_file` and `key_file`.
     """
     if not isinstance(target, str | os.PathLike) or not target:
         raise InvalidArgument(f"expected a grpc:// address or a folder, not {shown(target)}")
@@ -30,10 +32,15 @@ def connect(target: str | os.PathLike[str] = DEFAULT_TARGET, **options: Any) -> 
 
         return Database(RemoteService(location, **options))
 
+    if location.rpartition(":")[2].isdecimal() and not os.path.exists(location):
+        raise InvalidArgument(
+            f"write a server's address as grpc://host:port, not {shown(location)}"
+        )
+
     from certa_server.embedded import open_service
 
     if "cache_size" in options:
-        options["cache_bytes"] = options.pop("cache_size")
+        options["cache_bytes"] = parse_size(options.pop("cache_size"))
     return Database(open_service(os.path.expanduser(location), **options))
 
 

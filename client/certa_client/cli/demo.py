@@ -1,19 +1,17 @@
 """certa demo"""
 
 import ast
-import os
 import shlex
 import shutil
 import socket
-import subprocess
 import sys
 import sysconfig
 import time
 import zlib
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from dataclasses import MISSING, fields, is_dataclass
-from http.client import HTTPConnection, HTTPException
+from http.client import HTTPConnection
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -25,18 +23,14 @@ from numpy.typing import NDArray
 from certa_client.cli.output import print_table, say
 from certa_client.cli.search import certificate_text
 from certa_client.collection import Collection
-from certa_client.database import connect
-from certa_client.display import counted
+from certa_client.database import Database, connect
 from certa_client.snippets import marked_rows
-from certa_model.errors import Unavailable
 from certa_model.indexes import Index, TextIndex, VectorIndex
 from certa_model.queries import Bool, Boost, Hybrid, Match, MultiMatch, Nearest, Phrase, Query
 
 _HOST = "127.0.0.1"
 _DIMENSIONS = 128
 _NAME = "python-docs"
-# Settings for a real server, which would lock the demo out of its own.
-_NOT_INHERITED = ("CERTA_API_KEYS", "CERTA_TLS", "CERTA_PREWARM")
 
 
 @click.command()
@@ -46,32 +40,42 @@ def demo(folder: str | None) -> None:
 
     The data is kept only if DIR is given.
     """
-    with TemporaryDirectory(prefix="certa-demo-") as scratch:
-        rows = list(_docstrings())
-        indexes: list[Index] = [
-            TextIndex("name"),
-            TextIndex("doc", language="english"),
-            VectorIndex("spelling", metric="cosine"),
-        ]
-        with _serving(folder or scratch) as (target, metrics_port), connect(target) as db:
-            started = time.monotonic()
-            if _NAME in db.list_collections():
-                docs = db.collection(_NAME)
-            else:
-                docs = db.create_collection(_NAME, rows, indexes=indexes)
-            say(
-                f"{counted(docs.count(), 'docstring')} of Python's standard library are ready at "
-                f"{target}, after {time.monotonic() - started:.1f} s."
-            )
-            _tour(docs)
-            _heading(f"What Prometheus reads at http://{_HOST}:{metrics_port}/metrics")
-            for line in _fetch(metrics_port, "/metrics").splitlines():
-                if line.startswith("wand_exactness_certificate"):
-                    say(line)
+    from certa_server.server import Server
+    from certa_server.settings import Settings
+
+    port, metrics_port = _free_port(50051), _free_port(9464)
+    with (
+        TemporaryDirectory(prefix="certa-demo-") as scratch,
+        Server(
+            Settings(folder or scratch, listen=f"{_HOST}:{port}", metrics=f"{_HOST}:{metrics_port}")
+        ) as server,
+        connect(server.target) as db,
+    ):
+        say(f"A server is listening at {server.target}.")
+        _tour(db.collection(_NAME) if _NAME in db.list_collections() else _load(db))
+        _heading(f"What Prometheus reads at {server.metrics_url}")
+        for line in _read_metrics(metrics_port).splitlines():
+            if line.startswith("wand_exactness_certificate"):
+                say(line)
     _say_how_to_go_on(folder)
 
 
+def _load(db: Database) -> Collection:
+    rows = list(_docstrings())
+    indexes: list[Index] = [
+        TextIndex("name"),
+        TextIndex("doc", language="english"),
+        VectorIndex("spelling", metric="cosine"),
+    ]
+    started = time.monotonic()
+    docs = db.create_collection(_NAME, rows, indexes=indexes)
+    seconds = time.monotonic() - started
+    say(f"It indexed {len(rows):,} docstrings of Python's standard library in {seconds:.1f} s.")
+    return docs
+
+
 def _tour(docs: Collection) -> None:
+    say()
     say("A certificate tells how the top hits were proved exact: by a clear gap below the last")
     say("(strict), by seeing every match (exhaustive), or by settling a tie (fallback).")
     _show(docs, "Match: any of the words", Match("compress a file", "doc"))
@@ -165,34 +169,6 @@ def _spelling(name: str) -> NDArray[np.float32]:
     return np.bincount(triples, minlength=_DIMENSIONS).astype(np.float32)
 
 
-@contextmanager
-def _serving(folder: str) -> Iterator[tuple[str, int]]:
-    """Run `certa serve`, and give its address and metrics port once it is ready."""
-    port, metrics_port = _free_port(50051), _free_port(9464)
-    flags = [
-        "--listen",
-        f"{_HOST}:{port}",
-        "--metrics",
-        f"{_HOST}:{metrics_port}",
-        "--workers",
-        "1",
-    ]
-    environment = {
-        name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)
-    }
-    say("Starting a server. The first start on a machine also compiles the search kernels.")
-    command = [sys.executable, "-P", "-m", "certa_client", "serve", *flags, "--", folder]
-    with subprocess.Popen(command, env=environment) as server:
-        try:
-            while not _is_ready(metrics_port):
-                if server.poll() is not None:
-                    raise Unavailable("the demo's server stopped; its message is above")
-                time.sleep(0.1)
-            yield f"grpc://{_HOST}:{port}", metrics_port
-        finally:
-            server.terminate()
-
-
 def _free_port(preferred: int) -> int:
     try:
         listener = socket.create_server((_HOST, preferred))
@@ -202,18 +178,7 @@ def _free_port(preferred: int) -> int:
         return int(listener.getsockname()[1])
 
 
-def _is_ready(metrics_port: int) -> bool:
-    try:
-        _fetch(metrics_port, "/healthz")
-    except (OSError, HTTPException):
-        return False
-    return True
-
-
-def _fetch(port: int, path: str) -> str:
+def _read_metrics(port: int) -> str:
     with closing(HTTPConnection(_HOST, port, timeout=30)) as connection:
-        connection.request("GET", path)
-        response = connection.getresponse()
-        if response.status != 200:
-            raise HTTPException(f"{path} answered {response.status}")
-        return response.read().decode()
+        connection.request("GET", "/metrics")
+        return connection.getresponse().read().decode()

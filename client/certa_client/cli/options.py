@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import click
 
 from certa_client.database import DEFAULT_TARGET, Database, connect, is_address
-from certa_model.errors import InvalidArgument, NotFound
+from certa_model.errors import NotFound
 
 Command: TypeAlias = Callable[..., None]
 _FILE = click.Path(exists=True, dir_okay=False)
@@ -35,11 +35,8 @@ class Target:
     def connect(self, *, writes: bool = False, creates: bool = False) -> Database:
         if is_address(self.location):
             return connect(self.location, **self.credentials)
-        if not os.path.exists(os.path.expanduser(self.location)):
-            if self.location.rpartition(":")[2].isdecimal():
-                raise InvalidArgument(f"write a server's address as grpc://{self.location}")
-            if not creates and "://" not in self.location:
-                raise NotFound(f"there is no folder {self.location}; `certa load` makes one")
+        if not (creates or ":" in self.location or os.path.exists(self.location)):
+            raise NotFound(f"there is no folder {self.location}; `certa load` makes one")
         return connect(self.location, background_merges=writes)
 
 

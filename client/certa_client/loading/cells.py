@@ -32,7 +32,9 @@ _TOO_LONG_FOR_A_FLOAT = r"^-?\d{16,}$"
 # Forms that each country reads its own way, and the option that says how.
 _LOCAL_NUMBER = r"^-?(\d+|\d{1,3}([., \x{a0}\x{202f}]\d{3})+)([.,]\d+)?$"
 _LOCAL_DATE = r"^(\d\d?[./-]\d\d?[./-]\d{4}|\d\d?/\d\d?/\d\d|\d{4}/\d\d?/\d\d?)( \d\d?:.*)?$"
-_NUMBER_HINT = "is a number with a local decimal or thousands mark; pass --decimal , or --decimal ."
+# Where semicolons part the fields, 1.234 is as likely a thousand and more.
+_THOUSANDS = r"^-?(\d+|[1-9]\d{0,2}\.\d{3})$"
+_NUMBER_HINT = "has a local decimal or thousands mark; pass --decimal , or --decimal ."
 _DATE_HINT = "is a date in a local order; pass --date-format, such as %d/%m/%Y or %m/%d/%Y"
 
 # Names the file and line at which a column holds a value.
@@ -48,14 +50,17 @@ class TextColumn:
         self._types = list(types)
         self._is_fixed = len(types) == 1
         self._has_values = False
+        self._points_may_group = files.decimal is None
         self._has_text = False
+        # Only the caller may ask for 007 to be read as 7.
+        self._keeps_codes = name.casefold() not in map(str.casefold, files.types)
         is_open = types == CELL_TYPES
         self._local_forms = (
             {_LOCAL_NUMBER: _NUMBER_HINT, _LOCAL_DATE: _DATE_HINT} if is_open else {}
         )
         self._doubt: tuple[Locate, str] | None = None
 
-    def observe(self, cells: pa.Array, locate: Locate) -> None:
+    def observe(self, cells: pa.Array, locate: Locate, may_group_by_points: bool = False) -> None:
         self._has_text |= cells.null_count < len(cells)
         if self._is_fixed:
             self._check(cells, locate)
@@ -63,6 +68,10 @@ class TextColumn:
             self._has_values = True
             self._types = [kind for kind in self._types if self._fits(values, kind)]
             self._note_local_forms(values, locate)
+            if self._points_may_group:
+                self._points_may_group = may_group_by_points and _matches(
+                    values, _THOUSANDS, pc.all
+                )
 
     def decide(self) -> pa.DataType:
         """Return the type, once every value has been observed."""
@@ -70,7 +79,8 @@ class TextColumn:
             return self._types[0]
         if not self._has_values:
             return pa.string() if self._has_text else pa.null()
-        if not self._types and self._local_forms and self._doubt is not None:
+        is_unread = not self._types or (self._types[0] == pa.float64() and self._points_may_group)
+        if is_unread and self._local_forms and self._doubt is not None:
             locate, value = self._doubt
             raise InvalidArgument(
                 f"{locate(self._name, value)}: {shown(value)} "
@@ -107,9 +117,11 @@ class TextColumn:
         # Failing is slow, and the first value usually tells.
         if not (self._parses(values[:1], kind) and self._parses(values, kind)):
             return False
+        if not self._keeps_codes:
+            return True
         if pa.types.is_floating(kind):
             return not _matches(values, f"{_CODE}|{_TOO_LONG_FOR_A_FLOAT}", pc.any)
-        if pa.types.is_list(kind):
+        if pa.types.is_list(kind) and not self._is_fixed:
             return _matches(values, r'^\[[^"]*\]$', pc.all)
         return not (pa.types.is_integer(kind) and _matches(values, _CODE, pc.any))
 
@@ -122,15 +134,16 @@ class TextColumn:
 
     def _check(self, cells: pa.Array, locate: Locate) -> None:
         kind = self._types[0]
-        if self._parses(cells, kind):
+        if _is_text(kind) or self._fits(_values(cells).drop_null(), kind):
             return
+        cells = _values(cells).drop_null()
         while len(cells) > 1:
             half = len(cells) // 2
-            cells = cells[half:] if self._parses(cells[:half], kind) else cells[:half]
+            cells = cells[half:] if self._fits(cells[:half], kind) else cells[:half]
         value = cells[0].as_py()
         raise InvalidArgument(
             f"{locate(self._name, value)}: {shown(value)} does not fit the type {kind}; correct "
-            "it, or say how it is written with --decimal or --date-format"
+            "it, or say how it is written with --type, --decimal or --date-format"
         )
 
     def _note_local_forms(self, values: pa.Array, locate: Locate) -> None:
@@ -138,7 +151,7 @@ class TextColumn:
             form: hint for form, hint in self._local_forms.items() if _matches(values, form, pc.all)
         }
         if self._local_forms and self._doubt is None:
-            marked = values.filter(pc.match_substring_regex(values, r"[,/]|\..*\.|\d-"))
+            marked = values.filter(pc.match_substring_regex(values, r"[,/]|\.\d{3,4}\b|\d-"))
             if len(marked):
                 self._doubt = locate, marked[0].as_py()
 

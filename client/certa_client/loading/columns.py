@@ -18,6 +18,7 @@ class Expected:
         self.vectors = [
             name for name, kind in self.types.items() if pa.types.is_fixed_size_list(kind)
         ]
+        self.key = key
         self.text: set[str] = set()
         names = [*self.types, *([key] if isinstance(key, str) else [])]
         for index in indexes:

@@ -67,6 +67,8 @@ class Load:
                 types = (stated,)
             elif name in self.expected.text:
                 types = (pa.string(),)
+            elif name == self.expected.key:
+                types = (*filter(pa.types.is_integer, types), pa.string())
             self._columns[name] = TextColumn(name, types, self.files)
         return self._columns[name]
 

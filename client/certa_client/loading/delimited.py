@@ -2,8 +2,8 @@
 
 import csv
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import reduce
 from itertools import islice
 from pathlib import Path
@@ -12,6 +12,7 @@ import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from certa_client.display import counted
 from certa_client.loading.cells import CELL_TYPES
 from certa_client.loading.context import BATCH_BYTES, Load
 from certa_model.errors import InvalidArgument, shown
@@ -21,6 +22,10 @@ _MAX_TITLE_ROWS = 20
 _MAX_ROW_BYTES = 32 << 20
 # Lines of spaces alone count as rejects too, which is why one is not enough.
 _MAX_REJECTS = 100_000
+
+# DuckDB says nothing if the file ends inside quotes, so a last row shows that it came to the end.
+_END = "certa-end-of-rows-5f0c1e"
+_UNCLOSED = "a quoted field is not closed; pass --quote '' if quotes are plain text here"
 
 _SNIFF = """
     SELECT Delimiter, len(Columns) FROM sniff_csv($path, quote = $quote, escape = $quote,
@@ -54,6 +59,7 @@ class DelimitedFile:
             header, self._header_line = self._find_header(head)
             body.writelines(head[self._header_line :])
             shutil.copyfileobj(text, body, 1 << 20)
+            body.write(f"\n{self._delimiter.join([_END] * len(header))}\n")
         self._batch_rows = max(1, BATCH_BYTES * len(head) // sum(map(len, head)))
         self._width = len(header)
         # pandas leaves the index that it writes unnamed.
@@ -128,15 +134,17 @@ class DelimitedFile:
             "rejects": _MAX_REJECTS,
         }
         with _duckdb() as connection:
+            has_ended = False
             for batch in connection.sql(_READ, params=given).to_arrow_reader(self._batch_rows):
-                columns: list[pa.Array] = [_trimmed(column) for column in batch.columns]
-                if all(column.null_count for column in columns):
-                    is_filled = reduce(pc.or_, (column.is_valid() for column in columns))
-                    columns = [column.filter(is_filled) for column in columns]
-                yield columns
+                if has_ended := batch[0][-1].as_py() == _END:
+                    batch = batch[:-1]
+                yield _without_blank_rows([_trimmed(column) for column in batch.columns])
             blank = {"blank": rf"[\s\x{{{ord(self._delimiter):x}}}]*", "rejects": _MAX_REJECTS}
             if reject := connection.execute(_FIRST_REJECT, blank).fetchone():
                 raise InvalidArgument(self._explain(*reject))
+        if not has_ended:
+            line = self._first_line(lambda cells: bool(cells) and _END in cells[-1])
+            raise InvalidArgument(f"{self.path}, line {line}: {_UNCLOSED}")
 
     def _observe(self, cells: list[pa.Array]) -> None:
         for place in sorted(set(range(self._width)) - set(self._places.values())):
@@ -146,18 +154,23 @@ class DelimitedFile:
                     "name; name it, or pass --skip-rows if the header is further down"
                 )
         for name, column in self._columns.items():
-            column.observe(cells[self._places[name]], self._locate)
+            column.observe(cells[self._places[name]], self._locate, self._delimiter == ";")
         self.row_count += len(cells[0])
         self._load.call.report("checking rows", self.row_count)
 
     def _locate(self, name: str, value: str) -> str:
-        place, line = self._places[name], 1
-        with self._body.open(encoding="utf-8") as body:
+        place = self._places[name]
+        line = self._first_line(lambda cells: place < len(cells) and cells[place].strip() == value)
+        return f"{self.path}, line {line}, column {shown(name)}"
+
+    def _first_line(self, is_sought: Callable[[list[str]], bool]) -> int:
+        line = 1
+        with self._body.open(encoding="utf-8") as body, suppress(csv.Error):
             for cells, last_line in self._records(body):
-                if place < len(cells) and cells[place].strip(" ") == value:
+                if is_sought(cells):
                     break
                 line = last_line + 1
-        return f"{self.path}, line {self._header_line + line}, column {shown(name)}"
+        return self._header_line + line
 
     def _explain(self, position: int, text: str, kind: str, message: str) -> str:
         start = position - 1 + len(text) - len(text.lstrip("\n"))
@@ -170,12 +183,20 @@ class DelimitedFile:
         if kind in ("MISSING COLUMNS", "TOO MANY COLUMNS"):
             cells, _ = next(self._records(iter(text.lstrip("\n").splitlines(True))), ([], 0))
             message = (
-                f"the row has {len(cells)} fields, but the header on line {self._header_line} has "
-                f"{self._width}; correct or quote the row, or pass --delimiter or --skip-rows"
+                f"the row has {counted(len(cells), 'field')}, but the header on line "
+                f"{self._header_line} has {self._width}; correct or quote the row, or pass "
+                "--delimiter or --skip-rows"
             )
         elif kind == "UNQUOTED VALUE":
-            message = "a quoted field is not closed; pass --quote '' if quotes are plain text here"
+            message = _UNCLOSED
         return f"{self.path}, line {line}: {message[:300]}"
+
+
+def _without_blank_rows(columns: list[pa.Array]) -> list[pa.Array]:
+    if not all(column.null_count for column in columns):
+        return columns
+    is_filled = reduce(pc.or_, (column.is_valid() for column in columns))
+    return [column.filter(is_filled) for column in columns]
 
 
 def _trimmed(cells: pa.Array) -> pa.Array:

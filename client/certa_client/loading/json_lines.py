@@ -27,12 +27,15 @@ class JsonLinesFile:
         self._raw = pa.schema([])
         self._names: dict[str, str] = {}
         self._strings: dict[str, TextColumn] = {}
-        # Arrow would round integers from 2^63 on into floats.
-        self._unsigned: set[str] = set()
+        # Arrow rounds these into floats from 2^63 on, or when the column also holds a fraction.
+        # Read as uint64, they stay exact or are refused.
+        self._long_integers: set[str] = set()
         for first_line, lines in self._blocks():
             self._observe(*self._parsed(self._infer, first_line, lines))
         self._raw = pa.schema(
-            field.with_type(pa.uint64()) if field.name in self._unsigned else field
+            field.with_type(pa.uint64())
+            if field.name in self._long_integers and field.type == pa.float64()
+            else field
             for field in self._raw
         )
 
@@ -71,8 +74,10 @@ class JsonLinesFile:
         if not schema.equals(table.schema):
             table = _read(lines, schema)
         for field in schema:
-            if field.type == pa.float64() and _has_rounded_integers(table, field.name, lines):
-                self._unsigned.add(field.name)
+            if field.type in (pa.int64(), pa.float64()) and _has_long_integers(
+                table, field.name, lines
+            ):
+                self._long_integers.add(field.name)
         return table, merge_schemas([self._raw, schema])
 
     def _observe(self, table: pa.Table, schema: pa.Schema) -> None:
@@ -105,10 +110,10 @@ class JsonLinesFile:
             return parse(lines)
         except pa.ArrowException:
             last = bisect_left(range(len(lines)), True, key=lambda end: bool(error_through(end)))
-            raise InvalidArgument(
-                f"{self.path}, line {first_line + last}: {error_through(last)[:300].rstrip('.')}. "
-                "Each line must be one whole JSON object, and a field must keep one type"
-            ) from None
+            reason = _syntax_fault(lines[last]) or (
+                f"{error_through(last)[:300].rstrip('.')}; a field must keep one type throughout"
+            )
+            raise InvalidArgument(f"{self.path}, line {first_line + last}: {reason}") from None
 
     def _locate(self, name: str, value: str) -> str:
         field = next(raw for raw, spelled in self._names.items() if spelled == name)
@@ -128,6 +133,19 @@ def _read(lines: list[str], schema: pa.Schema | None) -> pa.Table:
     )
 
 
+def _syntax_fault(line: str) -> str | None:
+    """Say why a line is no JSON object, in plainer words than Arrow's."""
+    constants: list[str] = []
+    try:
+        is_object = isinstance(json.loads(line.rstrip(), parse_constant=constants.append), dict)
+    except (ValueError, RecursionError) as error:
+        where = f" at character {error.colno}" if isinstance(error, json.JSONDecodeError) else ""
+        return f"the JSON is broken or cut short{where}; each line must hold one whole object"
+    if constants:
+        return f"{constants[0]} is not JSON; write null"
+    return None if is_object else "each line must hold one JSON object"
+
+
 def _with_times_as_text(field: pa.Field) -> pa.Field:
     """Undo Arrow's guess of timestamps, which it makes from one block alone."""
     if pa.types.is_struct(field.type):
@@ -137,8 +155,8 @@ def _with_times_as_text(field: pa.Field) -> pa.Field:
     return field.with_type(pa.string()) if pa.types.is_timestamp(field.type) else field
 
 
-def _has_rounded_integers(table: pa.Table, name: str, lines: list[str]) -> bool:
-    if not pc.any(pc.greater_equal(pc.abs(table[name]), float(_LAST_EXACT_FLOAT))).as_py():
+def _has_long_integers(table: pa.Table, name: str, lines: list[str]) -> bool:
+    if all(abs(end or 0) < _LAST_EXACT_FLOAT for end in pc.min_max(table[name]).as_py().values()):
         return False
     values = (json.loads(line).get(name) for line in lines if line.strip())
     return any(type(value) is int and abs(value) > _LAST_EXACT_FLOAT for value in values)

@@ -1,0 +1,172 @@
+"""CSV and TSV as people save them: the clean file's rows, or a message that names the cause."""
+
+import bz2
+import gzip
+import lzma
+from datetime import UTC, date, datetime
+
+import pyarrow as pa
+import pytest
+
+from certa_client import Files, InvalidArgument
+
+CLEAN = 'id,name,price,code\n1,"Kettle, copper",12.5,007\n2,"Café ""Bleu""\ntable",3,012\n'
+ROWS = [
+    {"id": 1, "name": "Kettle, copper", "price": 12.5, "code": "007"},
+    {"id": 2, "name": 'Café "Bleu"\ntable', "price": 3.0, "code": "012"},
+]
+
+
+def separated_by(delimiter):
+    return CLEAN.replace(",", delimiter).replace(f"Kettle{delimiter}", "Kettle,")
+
+
+@pytest.fixture
+def load(embedded_db, name, tmp_path):
+    def run(content, file_name="rows.csv", key="id", **options):
+        path = tmp_path / file_name
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        rows = embedded_db.create_collection(name, Files(path, **options), key)
+        return rows.scan(select=rows.describe().schema.names).read_all().to_pylist()
+
+    return run
+
+
+SAVED_AS = {
+    "clean": CLEAN,
+    "semicolons": separated_by(";"),
+    "tabs": separated_by("\t"),
+    "byte-order mark": "\ufeff" + CLEAN,
+    "windows line ends": CLEAN.replace("\n", "\r\n"),
+    "mixed line ends": CLEAN.replace("code\n", "code\r\n"),
+    "no last line end": CLEAN.rstrip(),
+    "blank rows": "\n" + CLEAN.replace("007\n", "007\n\n   \n,,,\n") + "\n,,,\n",
+    "title": "Stock list\n\n" + CLEAN,
+    "title from a spreadsheet": "Stock list, March;;;\n;;;\n" + separated_by(";"),
+    "padded header": CLEAN.replace("id,name,price", " ID , name ,price "),
+    "spaces after separators": separated_by(", "),
+    "empty last column": CLEAN.replace("code\n", "code,\n")
+    .replace("007", "007,")
+    .replace("012", "012,"),
+}
+
+
+@pytest.mark.parametrize("way", SAVED_AS)
+def test_every_way_of_saving_gives_the_same_rows(load, way):
+    assert load(SAVED_AS[way]) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("file_name", "compress"),
+    [
+        ("rows [1]*.CSV.gz", gzip.compress),
+        ("rows.csv.bz2", bz2.compress),
+        ("rows.csv.xz", lzma.compress),
+        ("rows.tsv.zst", lambda data: pa.compress(data, "zstd", asbytes=True)),
+    ],
+)
+def test_compressed_files_load(load, file_name, compress):
+    assert load(compress(CLEAN.encode()), file_name) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["007", "12"], ["007", "12"]),
+        (["+4420", "12"], ["+4420", "12"]),
+        (["0x1F", "12"], ["0x1F", "12"]),
+        (["9007199254740993", ""], [9007199254740993, None]),
+        (["9923372036854775807", "1"], [9923372036854775807, 1]),
+        (["123456789012345678901", "1"], ["123456789012345678901", "1"]),
+        (["9007199254740993", "0.5"], ["9007199254740993", "0.5"]),
+        (["0.5", "n/a", "1.234"], [0.5, None, 1.234]),
+        (["NA", "DE"], ["NA", "DE"]),
+        (["NA", "NA"], ["NA", "NA"]),
+        (["TRUE", "false"], [True, False]),
+        (["2024-03-10", ""], [date(2024, 3, 10), None]),
+        (["2024-03-11T02:00:00+02:00"], [datetime(2024, 3, 11, tzinfo=UTC)]),
+        (['"[0.5, 2]"', '"[1, 3]"'], [[0.5, 2.0], [1.0, 3.0]]),
+        (["10.0.0.1", "192.168.1.1"], ["10.0.0.1", "192.168.1.1"]),
+    ],
+)
+def test_values_come_back_as_they_were_meant(load, cells, values):
+    rows = load("id,value\n" + "".join(f"{key},{cell}\n" for key, cell in enumerate(cells)))
+    loaded = [row["value"] for row in rows]
+    assert loaded == values
+    assert list(map(type, loaded)) == list(map(type, values))
+
+
+def test_a_type_that_shows_late_applies_to_the_whole_column(load, monkeypatch):
+    monkeypatch.setattr("certa_client.loading.delimited.BATCH_BYTES", 2_000)
+    early = "".join(f"{key},{key},{key},\n" for key in range(5_000))
+    rows = load(f"id,size,code,note\n{early}5000,0.5,A7,late\n")
+    assert rows[1] == {"id": 1, "size": 1.0, "code": "1", "note": None}
+    assert rows[-1] == {"id": 5000, "size": 0.5, "code": "A7", "note": "late"}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("id,name,name\n1,a,b\n", "two columns are named 'name'"),
+        ("id,name\n1,a,x\n2,b\n", "line 2: the row has 3 fields"),
+        ('id,name\n1,"a\nb"\n\n2,b,x\n3,c\n', "line 5: the row has 3 fields"),
+        ("id,name\n1,a\n2,b\n3,c,x\n", "line 4: the row has 3 fields"),
+        ("id,name\n1,a\n2\n", "line 3: the row has 1 field,"),
+        ('id,name\n1,"a\n2,b\n3,"c"\n4,d\n', "line 2: a quoted field is not closed"),
+        ('id,name\n1,a\n2,"b\n', "line 3: a quoted field is not closed"),
+        ("Exported,today\nid,name,size\n1,a,2\n", "line 2: .*--skip-rows"),
+        ("id,,size\n1,a,2\n", "column 2 has values but no name"),
+        ("id;price\n1;3\n2;12,5\n", "line 3, column 'price': '12,5' .*--decimal"),
+        ("id;price\n1;950\n2;1.234\n", "line 3, column 'price': '1.234' .*--decimal"),
+        ("id,day\n1,01/02/2024\n", "line 2, column 'day': '01/02/2024' .*--date-format"),
+        ("id,name\n1,Café\n".encode("cp1252"), "--encoding"),
+        (CLEAN.encode("utf-16"), "--encoding"),
+        ("", "empty"),
+    ],
+)
+def test_a_doubtful_file_is_refused_with_its_cause(load, embedded_db, name, content, message):
+    with pytest.raises(InvalidArgument, match=f"rows.csv.*{message}"):
+        load(content)
+    assert name not in embedded_db.list_collections()
+
+
+def test_a_truncated_archive_is_refused(load):
+    with pytest.raises(InvalidArgument, match=r"cannot read .*rows\.csv\.gz"):
+        load(gzip.compress(CLEAN.encode())[:-12], "rows.csv.gz")
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "value"),
+    [
+        ("id;value\n1;1.234,5\n", {"decimal": ","}, 1234.5),
+        ("id;value\n1;1.234\n", {"decimal": ","}, 1234),
+        ("id;value\n1;1.234\n", {"decimal": "."}, 1.234),
+        ('id,value\n1,"1,234.5"\n', {"decimal": "."}, 1234.5),
+        ("id,value\n1,01/02/2024\n", {"date_format": "%d/%m/%Y"}, date(2024, 2, 1)),
+        ("id,value\n1,01/02/2024\n", {"types": {"value": "string"}}, "01/02/2024"),
+        ("id,value\n1,007\n", {"types": {"value": "int64"}}, 7),
+        ("Exported,today,by me\nid,value\n1,a\n", {"skip_rows": 1}, "a"),
+        ('id\tvalue\n1\t"Hi" she said\n', {"quote": ""}, '"Hi" she said'),
+        ("id:value\n1:a,b\n", {"delimiter": ":"}, "a,b"),
+        ("id,value\n1,Café\n".encode("cp1252"), {"encoding": "cp1252"}, "Café"),
+    ],
+)
+def test_each_option_settles_its_doubt(load, content, options, value):
+    assert load(content, **options) == [{"id": 1, "value": value}]
+
+
+def test_a_file_of_one_column_keeps_its_commas(load):
+    rows = load('text\n"one, two"\nthree\n', key=None)
+    assert [row["text"] for row in rows] == ["one, two", "three"]
+
+
+def test_later_files_take_the_names_and_types_of_the_collection(db, name, tmp_path):
+    rows = db.create_collection(name, [{"id": 7, "code": "A7"}], "id")
+    path = tmp_path / "more.csv"
+    path.write_text("ID,Code\n8,12\n")
+    rows.upsert(path)
+    assert rows.get([8]).to_pylist() == [{"id": 8, "code": "12"}]
+    path.write_text("id,code\n9,a\n007,b\n")
+    with pytest.raises(InvalidArgument, match="line 3, column 'id': '007' does not fit"):
+        rows.upsert(path)
+    assert rows.count() == 2

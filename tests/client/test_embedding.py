@@ -1,0 +1,60 @@
+"""These download all-MiniLM-L6-v2 (90 MB) from Hugging Face the first time."""
+
+import numpy as np
+import pytest
+
+from certa_client import (
+    FailedPrecondition,
+    Hybrid,
+    InvalidArgument,
+    Nearest,
+    TextIndex,
+    VectorIndex,
+)
+from certa_client.embedding import DEFAULT_MODEL
+from certa_client.embedding.model import load_model
+
+MEANING = VectorIndex("meaning", "cosine", model=DEFAULT_MODEL, source="text")
+NOTES = [
+    {"id": 1, "text": "The puppy chased a ball across the garden."},
+    {"id": 2, "text": "Interest rates rose again this quarter."},
+    {"id": 3, "text": None},
+]
+
+
+def closest(collection, text):
+    return collection.search(Nearest(text, "meaning")).keys.tolist()
+
+
+def test_rows_and_queries_are_embedded(db, name):
+    notes = db.create_collection(name, NOTES, "id", [TextIndex("text"), MEANING])
+    assert closest(notes, "dog") == [1, 2]
+    notes.upsert([{"id": 4, "text": "Simmer the onions in butter."}])
+    notes.update([{"id": 2, "text": "The rocket reached orbit."}])
+    queries = [Nearest("cooking", "meaning"), Hybrid(["space", Nearest("space", "meaning")])]
+    assert [hits.keys[0] for hits in notes.search_batch(queries)] == [4, 2]
+
+
+def test_a_model_can_be_added_later_and_no_row_goes_without_its_vector(db, name):
+    writer = db.create_collection(name, NOTES[:1], "id")
+    writer.upsert(NOTES[1:])
+    db.collection(name).create_index(MEANING)
+    late = [{"id": 4, "text": "Simmer the onions in butter."}]
+    assert closest(writer, "economy")[0] == 2
+    with pytest.raises(FailedPrecondition):
+        writer.upsert(late)
+    writer.upsert(late)
+    assert closest(writer, "cooking")[0] == 4
+
+
+def test_a_vector_does_not_depend_on_its_batch():
+    model = load_model(DEFAULT_MODEL)
+    texts = ["a dog", "word " * 2_000, "a cat", "a longer sentence about nothing"]
+    alone = np.concatenate([model.embed([text]) for text in texts])
+    np.testing.assert_allclose(model.embed(texts), alone, atol=1e-5)
+    np.testing.assert_allclose(np.linalg.norm(alone, axis=1), 1, atol=1e-5)
+
+
+def test_a_folder_without_a_model_is_refused(tmp_path):
+    with pytest.raises(InvalidArgument, match=r"model\.onnx"):
+        load_model(str(tmp_path))

@@ -1,0 +1,95 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+from certa_client import InvalidArgument, Match, Nearest, NotFound, TextIndex, VectorIndex
+
+TEXTS, VECTORS = ["slate roof", "clay roof"], [[1.0, 0.0], [0.0, 1.0]]
+COLUMNS = {"id": [1, 2], "text": TEXTS, "my vector": VECTORS}
+DICTS = pa.table(COLUMNS).to_pylist()
+
+
+def typed(text_type, vector_type):
+    return pa.table(
+        COLUMNS | {"text": pa.array(TEXTS, text_type), "my vector": pa.array(VECTORS, vector_type)}
+    )
+
+
+HOLDERS = {
+    "dicts": lambda: DICTS,
+    "generator of dicts": lambda: iter(DICTS),
+    "dicts of numpy values": lambda: [
+        DICTS[0] | {"id": np.int32(1), "my vector": np.float32([1, 0])},
+        DICTS[1] | {"id": np.uint64(2), "my vector": np.float64([0, 1])},
+    ],
+    "columns": lambda: COLUMNS | {"my vector": np.eye(2)},
+    "fixed-size lists": lambda: typed(pa.string(), pa.list_(pa.float32(), 2)),
+    "large types": lambda: typed(pa.large_string(), pa.large_list(pa.float32())),
+    "batch": lambda: pa.record_batch(COLUMNS),
+    "generator of batches": lambda: iter(pa.table(COLUMNS).to_batches(1)),
+    "pandas with a category": lambda: pd.DataFrame(COLUMNS).astype({"text": "category"}),
+    "pandas indexed by the key": lambda: pd.DataFrame(COLUMNS).set_index("id"),
+    "pandas reordered": lambda: pd.DataFrame(COLUMNS, index=[9, 4]),
+    "polars": lambda: pl.DataFrame(COLUMNS),
+    "lazy polars": lambda: pl.LazyFrame(COLUMNS),
+}
+
+
+@pytest.mark.parametrize("holder", HOLDERS)
+def test_equivalent_holders_load_alike(db, name, holder):
+    indexes = [TextIndex("text"), VectorIndex("my vector")]
+    rows = db.create_collection(name, HOLDERS[holder](), "id", indexes)
+    assert sorted(rows.describe().schema.names) == sorted(COLUMNS)
+    assert rows.search(Match("clay", "text")).keys.tolist() == [2]
+    assert rows.search(where="text = 'clay roof'").keys.tolist() == [2]
+    assert rows.search(Nearest([0, 1], "my vector"), k=1).keys.tolist() == [2]
+
+
+def test_dicts_keep_large_integers_nulls_and_late_names(db, name):
+    given = [
+        {"id": 2**53, "n": None},
+        {"id": 2**53 + 1, "n": 2**53 + 1, "late": "here"},
+        {"id": 2**63 + 1},
+    ]
+    rows = db.create_collection(name, given, "id")
+    assert rows.scan().read_all().to_pylist() == [{"n": None, "late": None} | row for row in given]
+    assert rows.search().to_pandas()["n"][1] == 2**53 + 1
+    assert rows.get([2**63 + 1, 2**53])["id"].to_pylist() == [2**63 + 1, 2**53]
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ([{"id": 1, "n": 1}, {"id": 2, "n": "two"}], "column 'n'"),
+        ([{"id": 1, "n": 0.5}, {"id": 2, "n": 2**53 + 1}], "column 'n'"),
+        ([{"id": 1}, (2, 3)], "row 1"),
+        ({"id": [1, 2], "n": [1]}, "differ in length"),
+        (pd.DataFrame({"id": [1, 2], "n": [1, "two"]}), "column n"),
+        (7, "expected a file"),
+    ],
+)
+def test_rows_that_would_change_are_refused(embedded_db, name, data, message):
+    with pytest.raises(InvalidArgument, match=message):
+        embedded_db.create_collection(name, data, "id")
+
+
+def test_a_schema_makes_an_empty_collection_that_takes_rows(db, name):
+    schema = pa.schema([("id", pa.string()), ("text", pa.string())])
+    rows = db.create_collection(name, schema, "id", [TextIndex("text")])
+    assert (rows.upsert([]), rows.update([]), rows.delete([]), len(rows.get([]))) == (0, 0, 0, 0)
+    assert rows.search_batch([]) == []
+    assert rows.search("roof").to_arrow().column_names == ["id", "text", "_score"]
+    assert rows.upsert({"id": "a", "text": "roof"}) == 1
+    assert rows.get("a").to_pylist() == [{"id": "a", "text": "roof"}]
+    db.drop_collection(name)
+    with pytest.raises(NotFound):
+        rows.upsert([])
+
+
+@pytest.mark.parametrize("holder", [list, set, iter, np.array, pa.array, pd.Series, pl.Series])
+def test_keys_come_in_any_holder(embedded_db, name, holder):
+    rows = embedded_db.create_collection(name, {"id": ["a", "b", "c"]}, "id")
+    assert rows.delete(holder(["a", "c", "z"])) == 2
+    assert rows.search().keys.tolist() == ["b"]
