@@ -99,7 +99,7 @@ def _jar() -> Path:
         release = f"pyserini-{_PYSERINI_VERSION}"
         with atomic(jar) as target:
             # Only the jar is used, so the Python version that Pyserini asks for does not matter.
-            options = ["-q", "--no-deps", "--ignore-requires-python", "-d", str(target.parent)]
+            options = ["-qq", "--no-deps", "--ignore-requires-python", "-d", str(target.parent)]
             download = [sys.executable, "-m", "pip", "download", *options]
             subprocess.run([*download, f"pyserini=={_PYSERINI_VERSION}"], check=True)
             with tarfile.open(target.with_name(f"{release}.tar.gz")) as archive:
