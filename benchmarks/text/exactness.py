@@ -72,10 +72,9 @@ def served(run: Run) -> None:
     """`certa load` of the corpus and its vectors into a server, then every query over gRPC."""
     vectors = data_path("vectors/passages")
     with tempfile.TemporaryDirectory() as folder, running_server(Path(folder)) as server:
-        load = [*CERTA, "load", "passages", str(PASSAGES.path), "--target", server.target]
-        text = ["--key", "id", "--text", "title", "--text", "body"]
-        vector = ["--vector", "embedding:cosine", "--npy", f"embedding={vectors / 'base.npy'}"]
-        subprocess.run([*load, *text, *vector], check=True)
+        load = [*CERTA, "load", "passages", str(PASSAGES.path), str(vectors / "base.npy")]
+        indexes = ["--text", "title", "--text", "body", "--vector", "embedding:cosine"]
+        subprocess.run([*load, "--key", "id", *indexes, "--target", server.target], check=True)
         with connect(server.target) as database:
             passages = database.collection("passages")
             reported = _answer_text_queries(passages)
