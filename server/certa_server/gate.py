@@ -160,6 +160,7 @@ class Gate:
         self, rpc: str, error: BaseException, context: Context, grant: Grant, started: float
     ) -> CertaError:
         """Count a failed call, and return what its caller is to be told."""
+        refusal: CertaError
         if isinstance(error, Cancelled | grpc.RpcError | GeneratorExit):
             # A client cancels at its deadline, which is just before ours.
             timed_out = context.time_remaining() < 0.01

@@ -1,6 +1,6 @@
 """Builds requests, raising for a malformed argument what the engine would have raised."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from google.protobuf.message import Message
@@ -18,7 +18,7 @@ from certa_model.queries import Query, check_query
 Request = TypeVar("Request", bound=Message)
 
 
-def named(request: type[Request], name: str, **fields: Any) -> Request:
+def named(request: Callable[..., Request], name: str, **fields: Any) -> Request:
     check_text("a collection's name", name, limits.MAX_QUERY_CHARACTERS)
     try:
         message = request(collection=name, **fields)
@@ -28,7 +28,7 @@ def named(request: type[Request], name: str, **fields: Any) -> Request:
 
 
 def search_request(
-    request: type[Request], name: str, queries: Sequence[Query], options: SearchOptions
+    request: Callable[..., Request], name: str, queries: Sequence[Query], options: SearchOptions
 ) -> Request:
     """Build a request with `query`, or with `queries` unless there is exactly one."""
     try:

@@ -1,0 +1,135 @@
+"""Deadlines, cancellation, overload and idle streams leave the server able to answer."""
+
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
+
+import numpy as np
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from certa.v1 import service_pb2 as wire
+from certa_client import Cancelled, DeadlineExceeded, Nearest, ResourceExhausted, connect
+from certa_client.calls import on_start
+from tests.server.harness import Scrape, raw_channel, raw_stub, refused, wait_until
+
+# Ten thousand exact scans of 51 MB each: several seconds at the least.
+LONG_SEARCH = wire.BatchSearchRequest(
+    collection="cloud",
+    queries=[{"nearest": {"packed_vector": np.ones(128, "<f4").tobytes(), "field": "point"}}]
+    * 10_000,
+    format="ROW_FORMAT_ARROW",
+)
+KITE = {"collection": "birds", "query": {"text": "kite"}}
+
+
+def in_flight(server):
+    return Scrape(server)("certa_requests_in_flight")
+
+
+def fill(server, stub):
+    calls = [stub.BatchSearch.future(LONG_SEARCH) for _ in range(2)]
+    wait_until(lambda: in_flight(server) == 2)
+    return calls
+
+
+def assert_the_work_stops(server, stub, started_at_cpu):
+    wait_until(lambda: in_flight(server) == 0)
+    assert Scrape(server)("certa_queries_total", kind="nearest", code="OK") == 0
+    assert time.process_time() - started_at_cpu < 2
+    assert len(stub.Search(wire.SearchRequest(**KITE)).result.hits) == 2
+
+
+@pytest.mark.parametrize("seconds", [0.05, 0.4])
+def test_a_deadline_stops_the_work(small_server, seconds):
+    with raw_stub(small_server) as stub:
+        cpu = time.process_time()
+        for call in [stub.BatchSearch.future(LONG_SEARCH, timeout=seconds) for _ in range(2)]:
+            with refused("DEADLINE_EXCEEDED"):
+                call.result()
+        assert_the_work_stops(small_server, stub, cpu)
+
+
+def test_cancelling_stops_the_work(small_server):
+    with raw_stub(small_server) as stub:
+        cpu = time.process_time()
+        for call in fill(small_server, stub):
+            call.cancel()
+        assert_the_work_stops(small_server, stub, cpu)
+    assert Scrape(small_server)("certa_requests_total", rpc="BatchSearch", code="CANCELLED") == 2
+
+
+def test_the_client_passes_on_its_timeout_and_its_cancellation(small_server):
+    queries = [Nearest(np.ones(128, np.float32), "point")] * 10_000
+    calls = SimpleQueue()
+
+    def search():
+        on_start.set(calls.put)
+        cloud.search_batch(queries)
+
+    with connect(small_server.target) as db, ThreadPoolExecutor() as pool:
+        cloud = db.collection("cloud")
+        with pytest.raises(DeadlineExceeded):
+            cloud.search_batch(queries, timeout=0.3)
+        wait_until(lambda: in_flight(small_server) == 0)
+        outcome = pool.submit(search)
+        wait_until(lambda: in_flight(small_server) == 1)
+        calls.get().cancel()
+        assert isinstance(outcome.exception(), Cancelled)
+    wait_until(lambda: in_flight(small_server) == 0)
+    assert Scrape(small_server)("certa_queries_total", kind="nearest", code="OK") == 0
+
+
+def test_overload_is_refused_while_health_checks_and_writes_go_on(small_server, name):
+    with raw_channel(small_server) as channel, raw_stub(small_server) as stub:
+        calls = fill(small_server, stub)
+        with refused("RESOURCE_EXHAUSTED", "limit of 2 searches"):
+            stub.Search(wire.SearchRequest(**KITE))
+        health = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
+        assert health.status == health.SERVING
+        with connect(small_server.target, retries=0) as db:
+            collection = db.create_collection(name, [{"id": 1}], key="id")
+            with pytest.raises(ResourceExhausted, match="overloaded"):
+                collection.count()
+        assert not any(call.done() for call in calls)
+
+
+def test_the_client_repeats_a_call_that_was_refused_for_overload(small_server):
+    def refusals():
+        return Scrape(small_server)("certa_requests_total", code="RESOURCE_EXHAUSTED")
+
+    with (
+        raw_stub(small_server) as stub,
+        connect(small_server.target, retries=30) as db,
+        ThreadPoolExecutor() as pool,
+    ):
+        birds = db.collection("birds")
+        calls = fill(small_server, stub)
+        outcome = pool.submit(birds.search, "kite")
+        wait_until(refusals)
+        for call in calls:
+            call.cancel()
+        assert outcome.result().keys.tolist() == [1, 3]
+
+
+def test_idle_streams_and_stalled_loads_starve_nothing(small_server):
+    done = threading.Event()
+
+    def then_silence(request):
+        yield request
+        done.wait()
+
+    with raw_channel(small_server) as channel, raw_stub(small_server) as stub:
+        try:
+            search, load = wire.StreamSearchRequest(**KITE), wire.UpsertRowsRequest()
+            streams = [stub.StreamSearch(then_silence(search)) for _ in range(150)]
+            assert all(len(next(stream).result.hits) == 2 for stream in streams)
+            streams += [stub.UpsertRows(then_silence(load)) for _ in range(50)]
+            wait_until(lambda: in_flight(small_server) == 200)
+            assert len(stub.Search(wire.SearchRequest(**KITE)).result.hits) == 2
+            health = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
+            assert health.status == health.SERVING
+        finally:
+            done.set()
+    wait_until(lambda: in_flight(small_server) == 0)
