@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install -qq --disable-pip-version-check
 # .ci/install-programs puts the programs that Debian lacks in .tools.
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/programs/bin:$(PATH)
 
-.PHONY: demo test test-bounds test-image lint lint-protos format bench bench-data pins
+.PHONY: demo test test-bounds test-image lint lint-protos format bench bench-data bench-serving soak pins
 
 demo: .venv/.certa
 	@$(BIN)/certa demo
@@ -39,6 +39,12 @@ format: .venv/.dev
 
 bench: .venv/.bench bench-data
 	$(BIN)/python -m benchmarks.text $(SECTIONS)
+
+bench-serving: .venv/.bench bench-data
+	$(BIN)/python -m benchmarks.serving
+
+soak: .venv/.dev
+	$(BIN)/python -m tests.server.soak $(SOAK)
 
 bench-data: .tools/make-data/.installed
 	.tools/make-data/bin/python -m benchmarks.make_data

@@ -12,7 +12,7 @@ from certa.v1.rows_pb2 import ROW_FORMAT_ARROW
 from certa_model import limits
 from certa_model.checks import check_text
 from certa_model.errors import InvalidArgument, ResourceExhausted
-from certa_model.options import Filter, SearchOptions
+from certa_model.options import Filter, SearchOptions, check_columns, check_filter, check_options
 from certa_model.queries import Query, check_query
 
 Request = TypeVar("Request", bound=Message)
@@ -31,6 +31,8 @@ def search_request(
     request: Callable[..., Request], name: str, queries: Sequence[Query], options: SearchOptions
 ) -> Request:
     """Build a request with `query`, or with `queries` unless there is exactly one."""
+    # Protobuf alone would let 3.0 pass for an integer, and bytes for a string.
+    check_options(options)
     try:
         if len(queries) == 1:
             fields: Fields = {"query": encode_query(queries[0])}
@@ -47,15 +49,16 @@ def search_request(
 
 def matching(query: Query, where: Filter | None) -> Fields:
     check_query(query)
-    try:
-        return {"query": encode_query(query), "where": where and FILTER.encode(where)}
-    except ENCODING_ERRORS as error:
-        raise _unsendable(error) from None
+    if where is not None:
+        check_filter(where)
+    return {"query": encode_query(query), "where": where and FILTER.encode(where)}
 
 
 def selecting(select: Sequence[str] | None) -> Fields:
-    columns = None if select is None else encode_strings(list(select))
-    return {"select": columns, "format": ROW_FORMAT_ARROW}
+    if select is None:
+        return {"format": ROW_FORMAT_ARROW}
+    check_columns("select", select)
+    return {"format": ROW_FORMAT_ARROW, "select": encode_strings(select)}
 
 
 def within_limit(request: Request) -> Request:

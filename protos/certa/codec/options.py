@@ -3,15 +3,11 @@
 from certa.codec.records import LIST, STRING_LIST, Conversion, Fields, RecordCodec
 from certa.codec.values import decode_cells, encode_cells
 from certa.v1 import rows_pb2, search_pb2
-from certa_model.errors import InvalidArgument
-from certa_model.options import Filter, SearchOptions
+from certa_model.options import Filter, SearchOptions, check_filter
 
 
 def _encode_params(params: Fields) -> Fields:
-    try:
-        return encode_cells(params)
-    except (TypeError, RecursionError) as error:
-        raise InvalidArgument(f"a filter's params hold an unsupported value: {error}") from None
+    return encode_cells(check_filter(Filter("", params)))
 
 
 FILTER = RecordCodec(

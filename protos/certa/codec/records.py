@@ -42,20 +42,11 @@ def choice(name: str, *values: object) -> Conversion:
 
 
 def encode_strings(values: Iterable[str]) -> Fields:
-    return {"values": as_list(values)}
-
-
-def as_list(values: Iterable[Any]) -> Iterable[Any]:
-    """Refuse what only looks like a list: protobuf would send a string letter by letter."""
-    if not isinstance(values, list | tuple):
-        raise TypeError("expected a list")
-    return values
+    return {"values": values}
 
 
 STRING_LIST = Conversion(encode_strings, lambda message: message.values[:])
-LIST = Conversion(as_list, list)
-# A bool field takes 0 and 1 and NumPy's booleans as the engine does, and nothing else.
-FLAG = Conversion({False: False, True: True}.__getitem__)
+LIST = Conversion(decode=list)
 
 
 class RecordCodec(Generic[Record]):
@@ -78,7 +69,7 @@ class RecordCodec(Generic[Record]):
             encode, decode, wire_name = conversions.get(field.name, Conversion())
             descriptor = message.DESCRIPTOR.fields_by_name[wire_name or field.name]
             if descriptor.type == FieldDescriptor.TYPE_BOOL:
-                encode = FLAG.encode
+                encode = bool  # the engine also takes 0 and 1
             self._encoders.append((descriptor.name, field.default, encode))
             self._decoders[descriptor] = field.name, decode
 

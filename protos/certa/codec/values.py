@@ -21,8 +21,8 @@ def encode_value(value: Any) -> Fields:
     """Encode a value. A type that the wire lacks raises TypeError."""
     encode = _ENCODERS.get(type(value))
     if encode is None:
-        if isinstance(value, np.generic | np.ndarray):
-            return encode_value(value.tolist())
+        if isinstance(value, np.generic):
+            return encode_value(value.item())
         encode = next((own for kind, own in _ENCODERS.items() if isinstance(value, kind)), None)
         if encode is None:
             raise TypeError(f"a {type(value).__name__} cannot be sent")
@@ -88,7 +88,7 @@ _ENCODERS: dict[type[Any], Callable[[Any], Fields]] = {
     dt.date: lambda value: {"date_value": value.isoformat()},
     dt.time: lambda value: {"time_value": value.isoformat()},
     dt.timedelta: lambda value: {"duration_micros": value // _MICROSECOND},
-    **dict.fromkeys((list, tuple, set, frozenset, range), _encode_list),
+    **dict.fromkeys((list, tuple), _encode_list),
     dict: lambda value: {"struct_value": {"fields": encode_cells(value)}},
 }
 _DECODERS: dict[str, Callable[[Any], Any]] = {

@@ -1,0 +1,1 @@
+"""What a query costs the server, beside OpenSearch, and how the server bears overload."""
