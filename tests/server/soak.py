@@ -1,0 +1,156 @@
+"""Runs two workers under searches, writes, cache pressure and kills, and checks every answer.
+
+`make soak` runs it for ten minutes. It fails on a wrong result, a lost write, or memory or
+descriptors that keep growing.
+"""
+
+import argparse
+import os
+import random
+import signal
+import statistics
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from pathlib import Path
+
+import numpy as np
+
+from certa_client import Match, Nearest, Phrase, TextIndex, Unavailable, connect
+from tests.server.harness import Scrape, ServerProcess
+
+SHELVES, SHELF_ROWS, LEDGER_ROWS = 12, 20_000, 500
+WORDS = [f"w{number}" for number in range(5_000)]
+# Less than the shelves' indexes need, so that they keep evicting one another.
+CACHE_SIZE = "8MiB"
+# How much the last quarter of the run may exceed the quarter before it.
+MEMORY_GROWTH, DESCRIPTOR_GROWTH = 1.05, 6
+
+
+def signature(hits):
+    return hits.to_arrow().to_pydict()
+
+
+def fill_shelves(folder):
+    """Make collections that never change, and return searches with their embedded answers."""
+    rng, cases = random.Random(0), []
+    weights = np.cumsum(1 / np.arange(1, len(WORDS) + 1)).tolist()
+
+    def text(words):
+        return " ".join(rng.choices(WORDS, cum_weights=weights, k=words))
+
+    with connect(folder) as db:
+        for name in (f"shelf-{number}" for number in range(SHELVES)):
+            rows = [
+                {"id": key, "text": text(20), "spot": [rng.random(), rng.random()]}
+                for key in range(SHELF_ROWS)
+            ]
+            shelf = db.create_collection(name, rows, "id", [TextIndex("text")])
+            for _ in range(10):
+                spot = Nearest([rng.random(), rng.random()], "spot")
+                for query in (Match(text(3), "text"), Phrase(text(2), "text"), text(2), spot):
+                    where = rng.choice([None, f"id > {rng.randrange(SHELF_ROWS)}"])
+                    cases.append((name, query, where, signature(shelf.search(query, where=where))))
+        db.create_collection("ledger", [{"id": 0, "text": "v0"}], "id", [TextIndex("text")])
+    return cases
+
+
+class Soak:
+    def __init__(self, db, cases):
+        self.db, self.cases = db, cases
+        self.stop = threading.Event()
+        self.done = Counter()
+
+    def search(self, seed):
+        rng = random.Random(seed)
+        shelves = {name: self.db.collection(name) for name, *_ in self.cases}
+        while not self.stop.is_set():
+            name, query, where, expected = rng.choice(self.cases)
+            assert signature(shelves[name].search(query, where=where)) == expected, (name, query)
+            self.done[f"searches of client {seed}"] += 1
+
+    def write(self):
+        """Change rows, and find each change at once through whichever worker comes next."""
+        rng, ledger, stored = random.Random(0), self.db.collection("ledger"), {0: "v0"}
+        version = 0
+        while not self.stop.is_set():
+            version += 1
+            key, text = rng.randrange(LEDGER_ROWS), f"v{version}"
+            before = stored.pop(key, text)
+            if rng.random() < 0.2:
+                self.until_done(ledger.delete, [key])
+            else:
+                self.until_done(ledger.upsert, [{"id": key, "text": text}])
+                stored[key] = text
+            hits = ledger.search(Match(f"{before} {text}", "text")).to_list()
+            assert [(hit["id"], hit["text"]) for hit in hits] == [(key, text)] * (key in stored)
+            self.done["writes"] += 1
+        rows = ledger.scan().read_all().to_pylist()
+        assert {row["id"]: row["text"] for row in rows} == stored
+
+    def until_done(self, write, argument):
+        """These writes can be repeated, which is for the caller to know, not for the client."""
+        while True:
+            try:
+                return write(argument)
+            except Unavailable:
+                self.done["writes repeated"] += 1
+                time.sleep(0.05)
+
+
+def run(server, soak, seconds):
+    """Return samples of memory and descriptors. Workers are killed in the first quarter."""
+    kills = {5: 0, 15: 1}
+    samples = []
+    with ThreadPoolExecutor() as pool:
+        jobs = [pool.submit(soak.write), *(pool.submit(soak.search, seed) for seed in range(3))]
+        try:
+            for percent in range(100):
+                if wait(jobs, seconds / 100, FIRST_EXCEPTION).done:
+                    break
+                scrape = Scrape(server)
+                assert scrape("certa_cache_bytes") <= scrape("certa_cache_budget_bytes")
+                names = "certa_resident_memory_bytes", "certa_open_descriptors"
+                samples.append(tuple(map(scrape, names)))
+                if percent in kills:
+                    os.kill(server.worker_process(kills[percent]), signal.SIGKILL)
+        finally:
+            soak.stop.set()
+        for job in jobs:
+            job.result()
+    return samples
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=600)
+    seconds = parser.parse_args().seconds
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch, "data")
+        cases = fill_shelves(folder)
+        flags = "--workers", "2", "--cache-size", CACHE_SIZE
+        with ServerProcess(folder, *flags) as server, connect(server.target) as db:
+            soak = Soak(db, cases)
+            samples = run(server, soak, seconds)
+            scrape = Scrape(server)
+    quarters = [samples[start : start + 25] for start in range(0, 100, 25)]
+    memory = [statistics.median(row[0] for row in quarter) / 2**20 for quarter in quarters]
+    descriptors = [statistics.median(row[1] for row in quarter) for quarter in quarters]
+    evictions = scrape("certa_cache_evictions_total")
+    print(dict(sorted(soak.done.items())), f"all right; {evictions:,.0f} evictions")
+    print("by quarter: MiB", [round(size) for size in memory], "descriptors", descriptors)
+    checks = {
+        "the cache was under no pressure": evictions > 0,
+        "a worker died unasked, or was not replaced": scrape("certa_worker_restarts_total") == 2,
+        "there were internal errors": scrape("certa_requests_total", code="INTERNAL") == 0,
+        "memory kept growing": memory[3] <= memory[2] * MEMORY_GROWTH,
+        "descriptors kept growing": descriptors[3] <= descriptors[2] + DESCRIPTOR_GROWTH,
+    }
+    sys.exit("; ".join(fault for fault, holds in checks.items() if not holds) or None)
+
+
+if __name__ == "__main__":
+    main()
