@@ -60,7 +60,9 @@ def warm_up(peer: OpenSearch, seconds: float) -> None:
 def compare(folder: Path, peer: OpenSearch, rounds: int) -> None:
     with ExitStack() as opened:
         one, two = (opened.enter_context(running_server(folder, "--workers", n)) for n in "12")
-        remote, spread = (opened.enter_context(closing(RemoteService(s.target))) for s in (one, two))
+        remote, spread = (
+            opened.enter_context(closing(RemoteService(s.target))) for s in (one, two)
+        )
         batches = partial(peer.search_batches, k=K, size=BATCH_QUERIES)
         ways = {
             "unary": Way([one.pid], partial(_unary, remote), _hit_counts),

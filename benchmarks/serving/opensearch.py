@@ -121,7 +121,11 @@ def _node(folder: Path) -> Iterator[OpenSearch]:
         "OPENSEARCH_JAVA_HOME": str(prefix / "lib/jvm"),
         "OPENSEARCH_PATH_CONF": str(folder / "config"),
     }
-    command = [str(home / "bin/opensearch"), "--quiet", *(f"-E{k}={v}" for k, v in settings.items())]
+    command = [
+        str(home / "bin/opensearch"),
+        "--quiet",
+        *(f"-E{k}={v}" for k, v in settings.items()),
+    ]
     with subprocess.Popen(command, env=environment, user=user, cwd=home) as process:
         try:
             while not answers(f"http://{http}/_cluster/health?wait_for_status=green&timeout=1s"):

@@ -27,7 +27,11 @@ _SECONDS = 8
 def measure(folder: Path) -> None:
     texts = query_texts("marco-or", "report")
     matches = [{"match": {"text": text, "field": "body"}} for text in texts]
-    shared: Any = {"collection": COLLECTION, "options": {"select": {}}, "format": "ROW_FORMAT_ARROW"}
+    shared: Any = {
+        "collection": COLLECTION,
+        "options": {"select": {}},
+        "format": "ROW_FORMAT_ARROW",
+    }
     starts = range(0, len(matches) - _QUERIES_PER_CALL, _QUERIES_PER_CALL)
     parts: Any = (matches[start : start + _QUERIES_PER_CALL] for start in starts)
     requests = [BatchSearchRequest(queries=part, **shared).SerializeToString() for part in parts]
