@@ -63,7 +63,7 @@ def call(server, method, key, **fields):
         return list(rpc(iter([request]), metadata=metadata))
 
 
-@pytest.mark.parametrize("method", SERVICE.methods, ids=lambda method: method.name)
+@pytest.mark.parametrize("method", list(SERVICE.methods), ids=lambda method: method.name)
 def test_every_rpc_checks_the_key(guarded, method):
     for key in (None, "wrong-" + ADMIN):
         with refused("UNAUTHENTICATED"):
@@ -121,7 +121,7 @@ def test_health_needs_no_key(guarded):
         ("", "no \\[\\[keys"),
         ("[[keys]\n", "cannot read"),
         (KEYS.replace(ADMIN, "short"), "key 1 .* 16 to 512"),
-        (KEYS.replace("read-only", "read"), "key 2 .* access"),
+        (KEYS.replace("read-only", "read"), "key 2 .*access"),
         (KEYS.replace("collections", "collection"), "key 3 .* may have only"),
         (KEYS.replace(READER, ADMIN), "key 2 .* repeat"),
     ],

@@ -146,7 +146,7 @@ def fresh_birds(db):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("method", SERVICE.methods, ids=lambda method: method.name)
+@pytest.mark.parametrize("method", list(SERVICE.methods), ids=lambda method: method.name)
 def test_random_requests(target, method, seed):
     server, db = target
     rng, codes = random.Random(f"{method.name} {seed}"), Counter()
