@@ -36,11 +36,11 @@ _TARGETS = [
 
 
 class Way(NamedTuple):
-    """One way to ask one server. `ask` sends a workload, and `count` reads its hits per query."""
+    """One way to ask one server. `hits_per_query` reads what `ask` returns."""
 
     processes: list[int]
     ask: Callable[[Workload], Any]
-    count: Callable[[Any], list[int]]
+    hits_per_query: Callable[[Any], list[int]]
 
     def cpu_seconds(self, workload: Workload) -> float:
         before = cpu_seconds(self.processes)
@@ -104,7 +104,7 @@ def _report(
 
 def _check_same_work(ways: Mapping[str, Way], workload: Workload) -> None:
     """OpenSearch rounds lengths, so its order differs, but it must find as many hits."""
-    counts = {name: way.count(way.ask(workload)) for name, way in ways.items()}
+    counts = {name: way.hits_per_query(way.ask(workload)) for name, way in ways.items()}
     for name, found in counts.items():
         if (same := np.mean(np.equal(found, counts["unary"]))) < 0.95:
             raise SystemExit(f"{workload.name}: {name} has the hit count of only {same:.0%}")
