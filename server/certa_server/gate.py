@@ -14,10 +14,8 @@ import grpc
 from google.protobuf.descriptor_pb2 import MethodOptions
 from google.protobuf.message import DecodeError, Message
 from google.protobuf.message_factory import GetMessageClass
-from google.rpc import error_details_pb2, status_pb2
-from grpc_status import rpc_status
 
-from certa.codec.errors import RETRY_AFTER_KEY, Overloaded
+from certa.codec.errors import encode_error
 from certa.v1 import service_pb2 as wire
 from certa_model import limits
 from certa_model.call import Call
@@ -33,17 +31,14 @@ from certa_model.errors import (
     Unavailable,
 )
 from certa_server.access import EVERYTHING, Grant, Keyring
+from certa_server.lanes import Lane
 from certa_server.logs import log_fault
 from certa_server.progress import ReportingCall
 from certa_server.tally import SERVICE, Tally
-from certa_server.threads import Lane
+from certa_server.threads import Door, ThreadPerCall
 
 Context: TypeAlias = grpc.ServicerContext
 Replies: TypeAlias = Generator[Message, None, None]
-
-_RETRY_AFTER_MILLISECONDS = "20"
-# A status travels in a header, twice and percent-encoded, and gRPC drops headers over 8 KiB.
-_LONGEST_STATUS_BYTES = 1_500
 
 
 class Gate:
@@ -51,17 +46,20 @@ class Gate:
         self._keyring = keyring
         self._tally = tally
         self.handlers: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {}
+        self.threads = ThreadPerCall()
         self.draining = False
 
     def add_unary(
         self, rpc: str, lane: Lane, answer: Callable[[Any, Call, Grant], Message]
     ) -> None:
         parse, writes = _parser(rpc), _writes(rpc)
+        door = Door(lane, self.threads)
 
         def handle(messages: Iterator[bytes], context: Context) -> bytes:
             started, grant = perf_counter(), EVERYTHING
             try:
                 grant = self._identify(context, writes)
+                door.refuse_if_shut()
                 request = parse(_first(messages), grant)
                 lane.enter()
                 try:
@@ -74,6 +72,8 @@ class Gate:
             self._tally.count_request(rpc, "OK", perf_counter() - started)
             return reply
 
+        # gRPC's own health service picks its pool this way. Were it ignored, the lane would refuse.
+        handle.experimental_thread_pool = door  # type: ignore[attr-defined]
         self.handlers[rpc] = grpc.stream_unary_rpc_method_handler(handle)
 
     def add_streaming(
@@ -114,8 +114,8 @@ class Gate:
 
         def reply_to(data: bytes, context: Context, call: Call, grant: Grant) -> bytes:
             started = perf_counter()
-            # Flow control holds the caller back meanwhile, so waiting builds no queue.
-            turns.enter(wait=True)
+            # Each stream has a place here, and flow control holds its caller back while it waits.
+            turns.enter()
             try:
                 reply = _serialize(answer(parse(data, grant), call))
             except Exception as error:
@@ -245,14 +245,4 @@ def check_reply_size(size: int) -> None:
 
 
 def _abort(context: Context, error: CertaError) -> NoReturn:
-    overloaded = isinstance(error, Overloaded)
-    text = str(error).encode(errors="replace")[:_LONGEST_STATUS_BYTES].decode(errors="ignore")
-    code = grpc.StatusCode[error.code]
-    status = status_pb2.Status(code=code.value[0], message=text)
-    reason = "OVERLOADED" if overloaded else error.code
-    status.details.add().Pack(error_details_pb2.ErrorInfo(reason=reason, domain="certa"))
-    trailers = rpc_status.to_status(status).trailing_metadata
-    if overloaded:
-        trailers = (*trailers, (RETRY_AFTER_KEY, _RETRY_AFTER_MILLISECONDS))
-    context.set_trailing_metadata(trailers)
-    context.abort(code, text)
+    context.abort_with_status(encode_error(error))

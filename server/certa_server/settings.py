@@ -26,7 +26,7 @@ class Settings:
     tls_key: Path | None = None
     tls_client_ca: Path | None = None
     # Searches in progress on one worker. The next is refused, which is what bounds latency.
-    max_searches: int = 64
+    max_searches: int = 128
     slow_query_seconds: float = 1.0
     drain_seconds: float = 25.0
 

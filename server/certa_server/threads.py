@@ -1,4 +1,4 @@
-"""The threads that run calls, and the limits on how many calls of each sort are in progress."""
+"""The threads that run calls."""
 
 import threading
 from collections.abc import Callable
@@ -6,9 +6,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from queue import Empty, SimpleQueue
 from typing import Any, TypeAlias
 
-from certa.codec.errors import Overloaded
+from certa_server.lanes import Lane
 
 _IDLE_SECONDS = 30
+_DONE: Future[Any] = Future()
+_DONE.set_result(None)
 _Task: TypeAlias = tuple["Future[Any]", Callable[..., Any], tuple[Any, ...]]
 
 
@@ -51,29 +53,25 @@ class ThreadPerCall(ThreadPoolExecutor):
             self._idle.append(inbox)
 
 
-class Lane:
-    """Places for one sort of call, so that no sort can crowd out another."""
+class Door(ThreadPoolExecutor):
+    """Runs a call whose lane is full on gRPC's accepting thread, where it must only be refused.
 
-    def __init__(self, calls: str, places: int) -> None:
-        self._refusal = (
-            f"the server is overloaded: this worker is at its limit of {places:,} {calls}; "
-            "try again shortly"
-        )
-        self._places = places
-        # A queue of tokens is a semaphore written in C, at a tenth of threading.Semaphore's cost.
-        self._free: SimpleQueue[None] = SimpleQueue()
-        for _ in range(places):
-            self._free.put(None)
+    Waking another thread costs more than the refusal, and would let a flood outrun the refusals.
+    """
 
-    @property
-    def in_use(self) -> int:
-        return self._places - self._free.qsize()
+    def __init__(self, lane: Lane, threads: ThreadPerCall) -> None:
+        super().__init__()
+        self._lane = lane
+        self._threads_behind = threads
+        self._accepting_thread: int | None = None
 
-    def enter(self, wait: bool = False) -> None:
-        try:
-            self._free.get(wait)
-        except Empty:
-            raise Overloaded(self._refusal) from None
+    def submit(self, function: Callable[..., Any], /, *arguments: Any) -> "Future[Any]":  # type: ignore[override]
+        if not self._lane.is_full:
+            return self._threads_behind.submit(function, *arguments)
+        self._accepting_thread = threading.get_ident()
+        function(*arguments)
+        return _DONE
 
-    def leave(self) -> None:
-        self._free.put(None)
+    def refuse_if_shut(self) -> None:
+        if threading.get_ident() == self._accepting_thread:
+            raise self._lane.refusal()

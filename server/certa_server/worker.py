@@ -1,5 +1,7 @@
 """One process's gRPC server, with its engine."""
 
+import os
+import sys
 import time
 from typing import Any
 
@@ -13,18 +15,15 @@ from certa_model import limits
 from certa_model.errors import Unavailable
 from certa_server.access import Keyring, tls_credentials
 from certa_server.gate import Gate
+from certa_server.lanes import Lane
 from certa_server.reads import Reads
 from certa_server.settings import Settings
 from certa_server.tally import SERVICE, Tally
-from certa_server.threads import Lane, ThreadPerCall
 from certa_server.writes import Writes
 
 MAX_WRITES = 64
 MAX_SCANS = 256
 MAX_SEARCH_STREAMS = 1_024
-# Calls that gRPC holds, in C, for the interpreter to accept. Quick searches pile up here rather
-# than in their lane, and refusing one in Python would cost nearly as much as answering it.
-MAX_PENDING_CALLS = 256
 # Calls of every sort, reflection and those still sending their first message included. Each has a
 # thread. The lanes add up to well below it, which leaves room for health checks.
 _MAX_THREADS = 4_096
@@ -41,8 +40,9 @@ class Worker:
         self._tally = tally
         self._credentials = tls_credentials(settings)
         self._gate = Gate(Keyring(settings.api_keys) if settings.api_keys else None, tally)
-        self._searches = Lane("searches at once", settings.max_searches)
-        self._stream_turns = Lane("streamed searches at once", settings.max_searches)
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+        self._searches = Lane("searches at once", settings.max_searches, cores)
+        self._stream_turns = Lane("streamed searches at once", MAX_SEARCH_STREAMS, cores)
         self._streams = Lane("open search streams", MAX_SEARCH_STREAMS)
         self._scans = Lane("scans and lookups at once", MAX_SCANS)
         self._writes = Lane("writes at once", MAX_WRITES)
@@ -55,7 +55,7 @@ class Worker:
         self._health = health.HealthServicer()
         self._set_serving(False)
         self._server = grpc.server(
-            ThreadPerCall(),
+            self._gate.threads,
             options=_grpc_options(settings),
             maximum_concurrent_rpcs=_MAX_THREADS + settings.max_searches,
         )
@@ -148,8 +148,6 @@ def _grpc_options(settings: Settings) -> list[tuple[str, Any]]:
         "grpc.max_receive_message_length": limits.MAX_MESSAGE_BYTES,
         # Left on, a second server would take a share of this one's port without a word.
         "grpc.so_reuseport": int(settings.workers > 1),
-        "grpc.server.max_pending_requests": MAX_PENDING_CALLS,
-        "grpc.server.max_pending_requests_hard_limit": 2 * MAX_PENDING_CALLS,
         # Pings find clients that vanished, whose streams would keep their places for hours.
         "grpc.keepalive_time_ms": 60_000,
         "grpc.http2.min_ping_interval_without_data_ms": 10_000,

@@ -10,12 +10,12 @@ from typing import Any, TypeVar
 
 import grpc
 
-from certa.codec.errors import RETRY_AFTER_KEY, Overloaded, decode_error
+from certa.codec.errors import Overloaded, decode_error, decode_status
 from certa.v1 import service_pb2 as wire
 from certa_client.calls import on_start
 from certa_client.remote.channels import Channels
 from certa_model.call import Call
-from certa_model.errors import CertaError, InvalidArgument, Unavailable
+from certa_model.errors import Cancelled, CertaError, DeadlineExceeded, InvalidArgument, Unavailable
 
 T = TypeVar("T")
 
@@ -111,19 +111,21 @@ class Transport:
         call.on_cancel(stream.cancel)
         return stream
 
-    def _error(self, status: Any, call: Call) -> CertaError:
-        code, text = status.code(), status.details() or ""
-        trailers = dict(status.trailing_metadata() or ())
-        if RETRY_AFTER_KEY in trailers:
-            return Overloaded(text)
-        if code in (grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.CANCELLED):
+    def _error(self, ended: Any, call: Call) -> CertaError:
+        code, text = ended.code().name, ended.details() or ""
+        if code in (DeadlineExceeded.code, Cancelled.code):
             try:
                 call.check()
             except CertaError as error:
                 return error
-        if code == grpc.StatusCode.UNAVAILABLE and not trailers:
+        if refusal := decode_status(ended):
+            return refusal
+        if code == Cancelled.code and not self._channels.is_closed:
+            # This is how gRPC sheds calls once a thousand are waiting to be accepted.
+            return Unavailable("the server dropped the call, as it does under extreme overload")
+        if code == Unavailable.code:
             return Unavailable(
                 f"cannot reach a server at {self._channels.address}; check that `certa serve` is "
-                f"running there, with TLS if and only if the address is grpcs:// ({text})"
+                f"running there, and that grpcs:// is used if it has TLS ({text})"
             )
-        return decode_error(code.name, text)
+        return decode_error(code, text)
