@@ -25,7 +25,9 @@ MAX_NAME_CHARACTERS = 128
 MAX_COLUMNS = 4_096
 MAX_ROW_BYTES = 128 << 20
 MAX_GET_KEYS = 2_000_000
-# Hits times columns in a search reply of plain values, each of which is a message of its own.
+# Null columns take no bytes, so a message's size does not bound its rows.
+MAX_MESSAGE_ROWS = 16_000_000
+# Rows times columns in one message of plain values, each of which is a message of its own.
 MAX_PLAIN_CELLS = 1_000_000
 
 # How long the snapshot that a cursor reads is kept after the page that gave the cursor.

@@ -66,7 +66,7 @@ def _option(flag: str, *name: str, help: str, **details: Any) -> Callable[[Any],
     "--max-searches",
     default=Settings.max_searches,
     type=click.IntRange(1, 1_024),
-    help="Searches that a worker runs at once. It refuses further ones.",
+    help="Searches that a worker holds at once, running or waiting. It refuses more.",
 )
 @_option(
     "--slow-query-seconds",

@@ -10,7 +10,7 @@ import pyarrow as pa
 from certa.codec.arrow import PART_BYTES, decode_keys, split_rows, write_ipc
 from certa.codec.collections import encode_description
 from certa.codec.options import FILTER, OPTIONS
-from certa.codec.plain_rows import encode_rows
+from certa.codec.plain_rows import check_cell_count, encode_rows
 from certa.codec.queries import decode_query
 from certa.codec.records import Fields
 from certa.codec.results import encode_plain_results, pack_results
@@ -18,7 +18,7 @@ from certa.v1 import rows_pb2
 from certa.v1 import service_pb2 as wire
 from certa_model import limits
 from certa_model.call import Call
-from certa_model.errors import CertaError, Internal, InvalidArgument, ResourceExhausted
+from certa_model.errors import CertaError, Internal, InvalidArgument
 from certa_model.options import Filter, SearchOptions
 from certa_model.queries import Query
 from certa_model.results import Results
@@ -154,11 +154,7 @@ def _log_slow(
 
 def _plain(results: Results, queries: Sequence[Query], options: SearchOptions) -> Any:
     cells = len(results.keys) * (1 + (0 if results.rows is None else results.rows.num_columns))
-    if cells > limits.MAX_PLAIN_CELLS:
-        raise ResourceExhausted(
-            f"the reply has {cells:,} plain values and the limit is {limits.MAX_PLAIN_CELLS:,}; "
-            "ask for fewer hits or columns, or for ROW_FORMAT_ARROW"
-        )
+    check_cell_count(cells, "ask for fewer hits or columns")
     return encode_plain_results(results, queries, options)
 
 

@@ -68,15 +68,15 @@ class Supervisor:
         settings = replace(self._settings, prewarm=())
         while True:
             exit_code = slot.await_death()
-            with self._census_lock:
-                if self._stopping.is_set():
-                    return
-                log("worker died", logging.ERROR, worker=slot.number, exit_code=exit_code)
-                self._restarts += 1
-                slot.start(settings)
             try:
+                with self._census_lock:
+                    if self._stopping.is_set():
+                        return
+                    log("worker died", logging.ERROR, worker=slot.number, exit_code=exit_code)
+                    self._restarts += 1
+                    slot.start(settings)
                 slot.await_serving()
-            except CertaError as error:
+            except (CertaError, OSError) as error:
                 log("worker failed to start", logging.ERROR, worker=slot.number, cause=str(error))
                 self._stopping.wait(_RESTART_SECONDS)
 

@@ -24,14 +24,19 @@ class ThreadPerCall(ThreadPoolExecutor):
     def __init__(self) -> None:
         super().__init__()
         self._idle: list[SimpleQueue[_Task]] = []
+        self._stranded: SimpleQueue[_Task] = SimpleQueue()
 
     def submit(self, function: Callable[..., Any], /, *arguments: Any) -> "Future[Any]":  # type: ignore[override]
+        future: Future[Any] = Future()
         try:
             inbox = self._idle.pop()
         except IndexError:
             inbox = SimpleQueue()
-            threading.Thread(target=self._run, args=(inbox,), name="call", daemon=True).start()
-        future: Future[Any] = Future()
+            try:
+                threading.Thread(target=self._run, args=(inbox,), name="call", daemon=True).start()
+            except RuntimeError:
+                # The system allows no more threads. Raising would end gRPC's accepting thread.
+                inbox = self._stranded
         inbox.put((future, function, arguments))
         return future
 
@@ -50,7 +55,10 @@ class ThreadPerCall(ThreadPoolExecutor):
             finally:
                 future.set_result(None)
             del future, function, arguments
-            self._idle.append(inbox)
+            try:
+                inbox.put(self._stranded.get_nowait())
+            except Empty:
+                self._idle.append(inbox)
 
 
 class Door(ThreadPoolExecutor):

@@ -148,3 +148,17 @@ def test_a_load_cannot_change_its_schema_midway(stub, birds):
     with refused("INVALID_ARGUMENT", "schema of the first"):
         list(stub.UpsertRows(iter([part(7, collection=birds.name), part("8", commit=True)])))
     assert birds.count() == 3
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        {"arrow": write_ipc(pa.table({"empty": pa.nulls(limits.MAX_MESSAGE_ROWS + 1)}))},
+        {"values": [{"fields": {f"column {number}": {}}} for number in range(2_000)]},
+    ],
+    ids=["null rows", "sparse rows"],
+)
+def test_a_small_message_cannot_stand_for_a_huge_table(stub, name, rows):
+    request = wire.CreateCollectionRequest(collection=name, rows=rows, commit=True)
+    with refused("RESOURCE_EXHAUSTED", "the limit is"):
+        list(stub.CreateCollection(iter([request])))

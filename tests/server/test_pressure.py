@@ -1,5 +1,6 @@
 """Deadlines, cancellation, overload and idle streams leave the server able to answer."""
 
+import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,9 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from certa.v1 import service_pb2 as wire
 from certa_client import Cancelled, DeadlineExceeded, Nearest, ResourceExhausted, connect
 from certa_client.calls import on_start
-from tests.server.harness import Scrape, raw_channel, raw_stub, refused, wait_until
+from certa_server import lanes
+from certa_server.threads import ThreadPerCall
+from tests.server.harness import Scrape, raw_channel, raw_stub, refused, start_server, wait_until
 
 # Ten thousand exact scans of 51 MB each: several seconds at the least.
 LONG_SEARCH = wire.BatchSearchRequest(
@@ -133,3 +136,46 @@ def test_idle_streams_and_stalled_loads_starve_nothing(small_server):
         finally:
             done.set()
     wait_until(lambda: in_flight(small_server) == 0)
+
+
+def test_a_quick_search_does_not_wait_for_long_ones(cloud_folder):
+    with start_server(cloud_folder) as server, raw_stub(server) as stub:
+        calls = [stub.BatchSearch.future(LONG_SEARCH) for _ in range(os.cpu_count() + 1)]
+        wait_until(lambda: in_flight(server) == len(calls))
+        assert len(stub.Search(wire.SearchRequest(**KITE)).result.hits) == 2
+        assert not any(call.done() for call in calls)
+        for call in calls:
+            call.cancel()
+
+
+def test_waiting_calls_run_in_order_of_arrival(monkeypatch):
+    monkeypatch.setattr(lanes, "_STALL_SECONDS", 600)
+    lane, order = lanes.Lane("calls", places=6, runners=1), []
+
+    def call(number):
+        lane.enter()
+        order.append(number)
+        lane.leave()
+
+    lane.enter()
+    with ThreadPoolExecutor(5) as pool:
+        for number in range(5):
+            pool.submit(call, number)
+            wait_until(lambda waiting=number + 1: lane.in_use == 1 + waiting)
+        with pytest.raises(ResourceExhausted):
+            lane.enter()
+        lane.leave()
+    assert (order, lane.in_use) == ([0, 1, 2, 3, 4], 0)
+
+
+def test_a_call_waits_for_a_thread_when_the_system_gives_no_more(monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    threads, release = ThreadPerCall(), threading.Event()
+    threads.submit(release.wait)
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    stranded = threads.submit(print)
+    assert not stranded.done()
+    release.set()
+    wait_until(stranded.done)

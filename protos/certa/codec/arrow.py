@@ -8,7 +8,8 @@ import pyarrow as pa
 from certa.codec.records import Fields
 from certa.codec.values import decode_value, encode_value
 from certa.v1 import rows_pb2 as wire
-from certa_model.errors import InvalidArgument
+from certa_model import limits
+from certa_model.errors import InvalidArgument, ResourceExhausted
 
 # A gRPC peer with default settings refuses messages over 4 MiB. A quarter of that leaves room for
 # the plain form, and keeps both ends of a stream busy at once.
@@ -35,6 +36,11 @@ def read_ipc(data: bytes) -> pa.Table:
         str(table.schema)  # decodes the names, which validation leaves out
     except _MALFORMED as error:
         raise InvalidArgument(f"the Arrow data is malformed: {str(error)[:500]}") from None
+    if table.num_rows > limits.MAX_MESSAGE_ROWS:
+        raise ResourceExhausted(
+            f"a message has {table.num_rows:,} rows and the limit is {limits.MAX_MESSAGE_ROWS:,}; "
+            "send them in several"
+        )
     return table
 
 

@@ -11,10 +11,11 @@ from certa.codec.arrow import plain_array
 from certa.codec.records import Fields
 from certa.codec.values import decode_value, encode_value
 from certa.v1 import collection_pb2, rows_pb2
-from certa_model.errors import FailedPrecondition, InvalidArgument, shown
+from certa_model import limits
+from certa_model.errors import FailedPrecondition, InvalidArgument, ResourceExhausted, shown
 
 _LIST = re.compile(r"(?:large_)?list<(?:\w+: )?(.+)>")
-_FIXED_LIST = re.compile(r"fixed_size_list<(?:\w+: )?(.+)>\[(\d{1,6})\]")
+_FIXED_LIST = re.compile(r"fixed_size_list<(?:\w+: )?(.+)>\[(\d{1,4})\]")
 _ZONED = re.compile(r"timestamp\[(s|ms|us|ns), tz=([\w/+:-]+)\]")
 _DECIMAL = re.compile(r"decimal128\((\d\d?), ?(\d\d?)\)")
 _LONGEST_TYPE_NAME = 200
@@ -45,6 +46,7 @@ def decode_columns(columns: Iterable[collection_pb2.Column]) -> dict[str, pa.Dat
 
 def decode_rows(rows: Sequence[rows_pb2.Row], types: dict[str, pa.DataType | None]) -> pa.Table:
     """Make a table of the columns in `types`, inferring those that are None. Absent means null."""
+    check_cell_count(len(rows) * len(types), "send the rows in several messages")
     columns: dict[str, list[Any]] = {name: [None] * len(rows) for name in types}
     for number, row in enumerate(rows):
         cells = row.fields
@@ -56,6 +58,14 @@ def decode_rows(rows: Sequence[rows_pb2.Row], types: dict[str, pa.DataType | Non
                 )
             columns[name][number] = decode_value(cells[name])
     return pa.table({name: _column(name, columns[name], kind) for name, kind in types.items()})
+
+
+def check_cell_count(cells: int, remedy: str) -> None:
+    if cells > limits.MAX_PLAIN_CELLS:
+        raise ResourceExhausted(
+            f"a message has {cells:,} plain values and the limit is {limits.MAX_PLAIN_CELLS:,}; "
+            f"{remedy}, or use Arrow"
+        )
 
 
 def _column(name: str, values: list[Any], kind: pa.DataType | None) -> pa.Array:
