@@ -10,13 +10,14 @@ from functools import cache, wraps
 from pathlib import Path
 from typing import Any, TypeVar, cast, get_type_hints
 
-from numba import config, types
+from numba import config
 from numba.core import caching
 from numba.core.registry import CPUDispatcher
 from numba.extending import intrinsic
 
 from certa_core.native import lowering  # noqa: F401  (registers spans and structs with numba)
 from certa_core.native.layout import numba_type
+from certa_core.native.steps import KernelCompiler, Step
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -50,13 +51,12 @@ def kernel(function: F) -> F:
 
 def step(function: F) -> F:
     """Compile a function that only kernels call, once for each set of argument types."""
-    return cast(F, _Step(function, targetoptions={**_OPTIONS, "no_cpython_wrapper": True}))
+    return cast(F, Step(function, **_OPTIONS))
 
 
 def inline(function: F) -> F:
     """Make a step that is always merged into its caller, for use inside hot loops."""
-    options = {**_OPTIONS, "no_cpython_wrapper": True, "forceinline": True}
-    return cast(F, _Step(function, targetoptions=options))
+    return cast(F, Step(function, **_OPTIONS, forceinline=True))
 
 
 def instruction(define: Callable[..., Any]) -> Callable[..., Any]:
@@ -75,21 +75,12 @@ def load_kernels() -> None:
         load()
 
 
-class _Step(CPUDispatcher):  # type: ignore[misc]
-    def __call__(self, *arguments: Any) -> Any:
-        raise TypeError(f"{self.py_func.__name__} can only be called from a kernel")
-
-    def get_call_template(self, args: Any, kws: Any) -> Any:
-        # numba would otherwise compile the step again for each constant that it is given.
-        plain = {name: types.unliteral(kind) for name, kind in kws.items()}
-        return super().get_call_template(tuple(map(types.unliteral, args)), plain)
-
-
 def _compile(function: Callable[..., Any]) -> Any:
     """Return the compiled entry point, which skips numba's search for a matching signature."""
     hints = get_type_hints(function)
     signature = tuple(numba_type(hint) for name, hint in hints.items() if name != "return")
-    dispatcher = CPUDispatcher(function, targetoptions={**_OPTIONS, "nogil": True})
+    options = {**_OPTIONS, "nogil": True}
+    dispatcher = CPUDispatcher(function, targetoptions=options, pipeline_class=KernelCompiler)
     try:
         _cache_folder(function.__code__.co_filename).mkdir(parents=True, exist_ok=True)
         dispatcher._cache = _Cache(function)

@@ -58,7 +58,7 @@ def load_word(_typing: Any, span: Any, index: Any) -> Any:
     """Return the eight bytes from `span[index]` on, however they are aligned."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer = item_pointer(context, builder, span, *args, 8 // item_size(span.item))
+        pointer = item_pointer(context, builder, span, args[0], args[1], 8 // item_size(span.item))
         return builder.load(builder.bitcast(pointer, I64.as_pointer()), align=1)
 
     return types.int64(span, types.int64), emit

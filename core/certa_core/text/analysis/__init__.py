@@ -1,0 +1,1 @@
+"""Turns text into terms, the same way for rows and for queries."""

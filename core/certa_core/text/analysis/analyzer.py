@@ -1,0 +1,140 @@
+"""An index's rules for turning a word into a term: fold, drop stop words, stem, join synonyms."""
+
+import hashlib
+import threading
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import Stemmer
+
+from certa_core.text.analysis.characters import character_classes, fold_accents, fold_case
+from certa_core.text.analysis.stop_words import stop_words
+from certa_core.text.analysis.words import find_words
+from certa_model.errors import InvalidArgument, shown, unknown
+from certa_model.indexes import TextIndex
+
+# Kernels read a query as a line of terms parted by spaces, with GAP for each dropped word.
+LINE_END = "\n"
+GAP = "\x01"
+_ASCII_TO_LINE = bytes(
+    ord(character.lower() if character.isalnum() or character == LINE_END else " ")
+    for character in map(chr, range(128))
+).ljust(256)
+LANGUAGES: list[str] = Stemmer.algorithms()
+_REMEMBERED_WORDS = 20_000
+_LONGEST_REMEMBERED_WORD_BYTES = 64
+
+
+class Token(NamedTuple):
+    """A word at `[start:stop]` of a text's UTF-8. Its term is empty if the word is dropped."""
+
+    start: int
+    stop: int
+    term: str
+
+
+class Analyzer:
+    def __init__(
+        self, language: str | None, stops: Sequence[str] | None, synonyms: Sequence[Sequence[str]]
+    ) -> None:
+        if language is not None and language not in LANGUAGES:
+            raise InvalidArgument(unknown("language", language, LANGUAGES))
+        self._language = language
+        self._thread = threading.local()
+        if stops is None:
+            stops = list(stop_words(language)) if language else []
+        self._stop_words = frozenset(map(fold_case, stops))
+        self._synonyms = self._join_synonyms(synonyms)
+        self._only_folds = not (language or self._stop_words or self._synonyms)
+        self._remembered_term = lru_cache(_REMEMBERED_WORDS)(self._term_of_bytes)
+        # Stemmers and stop words come from libraries, and an upgrade may change them.
+        rules = (language and Stemmer.version(), sorted(self._stop_words))
+        self.fingerprint = hashlib.sha256(repr(rules).encode()).hexdigest()[:16]
+
+    def term(self, word: str) -> str:
+        """Return a word's term, or "" if it is dropped."""
+        folded = fold_case(word)
+        if folded in self._stop_words:
+            return ""
+        stem = self._stem(folded)
+        return self._synonyms.get(stem, stem)
+
+    def terms(self, words: pa.Array) -> pa.Array:
+        """Return `term` of each of a vocabulary's words."""
+        if not self._only_folds:
+            return pa.array(map(self.term, words.to_pylist()), pa.large_string())
+        lowered, foreign = pc.ascii_lower(words), pc.invert(pc.string_is_ascii(words))
+        if not foreign.true_count:
+            return lowered
+        folded = pa.array(map(self.term, words.filter(foreign).to_pylist()), pa.large_string())
+        return pc.replace_with_mask(lowered, foreign, folded)
+
+    def tokens(self, text: bytes) -> list[Token]:
+        """Return every word of a text. A word's position is its place in the list."""
+        return [Token(*bounds, self._quick_term(text[slice(*bounds)])) for bounds in _words(text)]
+
+    def lines(self, texts: Sequence[str], prefix: bool = False) -> bytes:
+        """Return a line for each query text. With `prefix`, a lone stop word is kept."""
+        joined = LINE_END.join(texts)
+        if self._only_folds and joined.isascii() and joined.count(LINE_END) < len(texts):
+            return joined.encode().translate(_ASCII_TO_LINE)
+        return LINE_END.join([self._line(text.encode(), prefix) for text in texts]).encode()
+
+    def _line(self, text: bytes, prefix: bool) -> str:
+        words = [text[start:stop] for start, stop in _words(text)]
+        if prefix and len(words) == 1:
+            return self._quick_term(words[0]) or fold_accents(fold_case(words[0].decode()))
+        return " ".join([self._quick_term(word) or GAP for word in words])
+
+    def _quick_term(self, word: bytes) -> str:
+        is_short = len(word) <= _LONGEST_REMEMBERED_WORD_BYTES
+        return self._remembered_term(word) if is_short else self._term_of_bytes(word)
+
+    def _term_of_bytes(self, word: bytes) -> str:
+        return self.term(word.decode())
+
+    def _stem(self, folded: str) -> str:
+        if self._language:
+            # A stemmer holds state, so each thread has its own.
+            if (stemmer := getattr(self._thread, "stemmer", None)) is None:
+                stemmer = self._thread.stemmer = Stemmer.Stemmer(self._language, 0)
+            folded = stemmer.stemWord(folded) or folded
+        return folded if folded.isascii() and folded.isalnum() else fold_accents(folded)
+
+    def _join_synonyms(self, groups: Sequence[Sequence[str]]) -> dict[str, str]:
+        """Map each term to one that stands for its group. Groups that share a word are one."""
+        joined: dict[str, str] = {}
+
+        def leader(term: str) -> str:
+            while (above := joined.setdefault(term, term)) != term:
+                joined[term] = joined[above]
+                term = above
+            return term
+
+        for group in groups:
+            for word in group:
+                if list(_words(word.encode())) != [(0, len(word.encode()))]:
+                    raise InvalidArgument(f"a synonym must be a single word, not {shown(word)}")
+                joined[leader(self._stem(fold_case(word)))] = leader(
+                    self._stem(fold_case(group[0]))
+                )
+        return {term: leader(term) for term in joined}
+
+
+def _words(text: bytes) -> Iterator[tuple[int, int]]:
+    bounds = np.empty(len(text) + 2, np.int64)
+    numbers = iter(bounds[: find_words(text, character_classes(), bounds)].tolist())
+    return zip(numbers, numbers, strict=True)
+
+
+def analyzer_for(index: TextIndex) -> Analyzer:
+    """Return the same object for indexes that analyse alike."""
+    stops = None if index.stop_words is None else tuple(index.stop_words)
+    return _shared_analyzer(index.language, stops, tuple(map(tuple, index.synonyms)))
+
+
+_shared_analyzer = lru_cache(64)(Analyzer)

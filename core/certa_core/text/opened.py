@@ -1,0 +1,137 @@
+"""One column's index over a snapshot, with statistics that count exactly the live rows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from certa_core.masks import Bitmap, pack_bitmap, unpack_bitmap
+from certa_core.native.layout import Span, Struct, i32
+from certa_core.snapshot import IndexData, Segment, Snapshot
+from certa_core.text.analysis.analyzer import Analyzer, analyzer_for
+from certa_core.text.bm25 import Norms, norms_for
+from certa_core.text.index.dictionary import find_terms
+from certa_core.text.index.format import SegmentIndex
+from certa_core.text.index.invert import count_rows
+from certa_core.text.index.tokenize import string_buffers, tokenize
+from certa_model.call import Call
+from certa_model.indexes import TextIndex
+
+
+class Part(Struct):
+    """A segment's share of a field. `index` is set only if `has_words`."""
+
+    has_words: bool
+    index: SegmentIndex
+    # Per term, its deleted rows. Empty if the segment has none.
+    deleted_df: Span[i32]
+
+
+class Field(Struct):
+    # One for each segment of the snapshot.
+    parts: Span[Part]
+    row_count: int
+    average_length: float
+    k1: float
+    norms: Norms
+
+
+@dataclass(frozen=True, slots=True)
+class _LiveSegment:
+    """A segment's index, and what is left of its statistics under the bitmap `live`."""
+
+    part: Part
+    live: Bitmap | None = None
+    row_count: int = 0
+    total_length: int = 0
+    deleted_df: NDArray[np.int32] | None = None
+    index_bytes: int = 0
+
+
+class OpenedText:
+    def __init__(self, index: TextIndex, snapshot: Snapshot, other: "OpenedText | None") -> None:
+        self.index = index
+        reusable = other is not None and other.index == index
+        self.analyzer: Analyzer = other.analyzer if other and reusable else analyzer_for(index)
+        known = other._segments if other and reusable else {}
+        self._segments: dict[str, _LiveSegment] = {}
+        for segment, live in zip(snapshot.segments, snapshot.live.bitmaps, strict=True):
+            state = known.get(segment.id) or _whole_segment(segment.index(index.column))
+            if state.live is not live and state.part.has_words:
+                state = self._under_bitmap(state, segment, live)
+            self._segments[segment.id] = state
+
+        states = self._segments.values()
+        row_count = sum(state.row_count for state in states)
+        average = sum(state.total_length for state in states) / row_count if row_count else 1.0
+        self.field = Field(
+            parts=Part.table([state.part for state in states]),
+            row_count=row_count,
+            average_length=average,
+            k1=index.k1,
+            norms=norms_for(index.k1, index.b, average),
+        )
+        self.nbytes = sum(
+            state.index_bytes + (0 if state.deleted_df is None else state.deleted_df.nbytes)
+            for state in states
+        )
+
+    def figures(self) -> Mapping[str, int | float | str]:
+        rows = self.field.row_count
+        return {"rows_with_words": rows, "average_length": self.field.average_length if rows else 0}
+
+    def _under_bitmap(
+        self, state: _LiveSegment, segment: Segment, live: Bitmap | None
+    ) -> _LiveSegment:
+        """Analyse only the rows whose fate differs. An older snapshot brings some back."""
+        before, after = (
+            pack_bitmap(np.ones(segment.row_count, np.bool_)) if bitmap is None else bitmap
+            for bitmap in (state.live, live)
+        )
+        index = state.part.index
+        row_count, total_length = state.row_count, state.total_length
+        if state.deleted_df is None:
+            deleted_df = np.zeros(len(index.signatures), np.int32)
+        else:
+            deleted_df = state.deleted_df.copy()
+        for changed, sign in (before & ~after, 1), (after & ~before, -1):
+            if not changed.any():
+                continue
+            rows = _rows_in(segment.column(self.index.column), changed)
+            tokens = tokenize(rows, self.analyzer, Call())
+            terms = np.empty(len(tokens.terms), np.int64)
+            find_terms(index, *string_buffers(tokens.terms), terms)
+            deleted_df[terms] += sign * count_rows(tokens)
+            row_count -= sign * int(np.count_nonzero(tokens.lengths))
+            total_length -= sign * int(tokens.lengths.sum())
+        return replace(
+            state,
+            part=Part(has_words=True, index=index, deleted_df=deleted_df),
+            live=live,
+            row_count=row_count,
+            total_length=total_length,
+            deleted_df=deleted_df,
+        )
+
+
+def _whole_segment(data: IndexData | None) -> _LiveSegment:
+    if data is None:
+        return _LiveSegment(Part(has_words=False))
+    return _LiveSegment(
+        Part(has_words=True, index=SegmentIndex(**data.meta["shape"], **data.arrays)),
+        row_count=data.meta["row_count"],
+        total_length=data.meta["total_length"],
+        index_bytes=sum(array.nbytes for array in data.arrays.values()),
+    )
+
+
+def _rows_in(column: pa.ChunkedArray, bitmap: Bitmap) -> pa.ChunkedArray:
+    """Filter a column, touching only the chunks and words that have a row to give."""
+    words = np.flatnonzero(bitmap)
+    bits = np.flatnonzero(unpack_bitmap(bitmap[words], 64 * len(words)))
+    chunks, rows = np.divmod(64 * words[bits >> 6] + (bits & 63), len(column.chunk(0)))
+    numbers, firsts = np.unique(chunks, return_index=True)
+    shares = zip(numbers.tolist(), np.split(rows, firsts[1:]), strict=True)
+    return pa.chunked_array([column.chunk(number).take(share) for number, share in shares])

@@ -1,0 +1,165 @@
+"""Lists the live terms of a whole collection that could stand for a word.
+
+A segment's signatures are compared many at a time. Each edit brings in at most one letter, takes
+out at most one and moves the length by at most one, which rules out nearly every term unread.
+"""
+
+from certa_core.native.bits import low_bits, lowest_one
+from certa_core.native.compiler import inline, step
+from certa_core.native.lanes import Lanes, load
+from certa_core.native.layout import Span, Struct, i32, u8
+from certa_core.native.memory import Arena, compare_bytes, take
+from certa_core.text.analysis.words import decode
+from certa_core.text.index.dictionary import (
+    SIGNATURE_LETTERS,
+    signature,
+    term_count,
+    term_text,
+    terms_before,
+)
+from certa_core.text.opened import Field, Part
+from certa_core.text.query.clause import AUTO_FUZZINESS, Node, Word
+from certa_core.text.query.edits import TOO_FAR, decode_all, edits_between
+from certa_core.text.query.statistics import live_df
+
+_LANES = 32
+_LETTERS = (1 << SIGNATURE_LETTERS) - 1
+# "auto" allows one edit from the first of these lengths on, and two from the second.
+_ONE_EDIT_LENGTH, _TWO_EDITS_LENGTH = 3, 6
+
+
+class NearTerm(Struct):
+    text: Span[u8]
+    df: int
+    edits: int
+
+
+class _Pattern(Struct):
+    word: Word
+    code_points: Span[i32]
+    signature: int
+    most_edits: int
+    # What every term has to start with.
+    fixed: Span[u8]
+    # For the code points of a term, as long as any that is near enough and one more.
+    room: Span[i32]
+
+
+class _Found(Struct):
+    terms: Span[NearTerm]
+    count: int
+
+
+@step
+def near_terms(arena: Arena, field: Field, node: Node, word: Word, most: int) -> Span[NearTerm]:
+    """Return the word's candidates in lexicographic order, taking at most `most` a segment.
+
+    A term among the smallest `most` overall is among the smallest of each segment that has it, so
+    that many at the start of the result are complete.
+    """
+    pattern = _pattern(arena, node, word)
+    merged = take(arena, NearTerm, 0)
+    found = take(arena, _Found, 1)[0]
+    found.terms = merged
+    for part in field.parts:
+        found.count = 0
+        if part.has_words:
+            _search_segment(arena, part, pattern, found, most)
+        if found.count:
+            merged = _merge(arena, merged, found.terms[: found.count])
+    return merged
+
+
+@inline
+def _pattern(arena: Arena, node: Node, word: Word) -> _Pattern:
+    pattern = take(arena, _Pattern, 1)[0]
+    pattern.word, pattern.signature = word, signature(word.text)
+    pattern.code_points = decode_all(word.text, take(arena, i32, len(word.text)))
+    length = len(pattern.code_points)
+    pattern.room = take(arena, i32, length + TOO_FAR)
+    pattern.most_edits = node.fuzziness
+    if node.fuzziness == AUTO_FUZZINESS:
+        pattern.most_edits = int(length >= _ONE_EDIT_LENGTH) + int(length >= _TWO_EDITS_LENGTH)
+    fixed_bytes = 0
+    for _ in range(min(node.prefix_length, length) if pattern.most_edits else length):
+        _, fixed_bytes = decode(word.text, fixed_bytes)
+    pattern.fixed = word.text[:fixed_bytes]
+    return pattern
+
+
+@inline
+def _search_segment(arena: Arena, part: Part, pattern: _Pattern, found: _Found, most: int) -> None:
+    index, word = part.index, pattern.word
+    first, last = 0, term_count(index)
+    if len(pattern.fixed):
+        first = terms_before(index, pattern.fixed, False)
+        last = terms_before(index, pattern.fixed, True)
+    if not (pattern.most_edits or word.is_prefix):
+        # Only the word itself will do, and it would come first.
+        last = min(last, first + 1)
+    # The terms that begin with an unfinished word.
+    begun, ended = 0, 0
+    if word.is_prefix:
+        begun, ended = terms_before(index, word.text, False), terms_before(index, word.text, True)
+
+    signatures, wanted, most_edits = index.signatures, pattern.signature, pattern.most_edits
+    for at in range(first, last, _LANES):
+        hopeful = _signatures_allow(load(signatures, at, _LANES), wanted, most_edits)
+        if at < ended:
+            hopeful |= low_bits(min(ended - at, _LANES)) & ~low_bits(max(0, begun - at))
+        while hopeful:
+            number = at + lowest_one(hopeful)
+            hopeful &= hopeful - 1
+            if number >= last or found.count == most:
+                return
+            _consider(arena, part, pattern, number, begun <= number < ended, found)
+
+
+@inline
+def _signatures_allow(signatures: Lanes, wanted: int, most_edits: int) -> int:
+    gained, lost = signatures & (_LETTERS & ~wanted), (signatures ^ _LETTERS) & (_LETTERS & wanted)
+    gained, lost = gained & (gained - 1), lost & (lost - 1)
+    if most_edits == 2:
+        gained, lost = gained & (gained - 1), lost & (lost - 1)
+    # Unsigned, so a term that is too short wraps around to a large number.
+    stretch = (signatures >> SIGNATURE_LETTERS) - ((wanted >> SIGNATURE_LETTERS) - most_edits)
+    return int(((gained | lost) == 0) & (stretch <= 2 * most_edits))
+
+
+@step
+def _consider(
+    arena: Arena, part: Part, pattern: _Pattern, number: int, completes: bool, found: _Found
+) -> None:
+    text = term_text(part.index, number)
+    if completes:
+        # However long, the rest of an unfinished word counts as one edit.
+        edits = int(len(text) > len(pattern.word.text))
+    else:
+        edits = edits_between(
+            pattern.code_points, decode_all(text, pattern.room), pattern.most_edits
+        )
+    if edits == TOO_FAR or live_df(part, number) == 0:
+        return
+    if found.count == len(found.terms):
+        larger = take(arena, NearTerm, 4 * found.count + 64)
+        for i in range(found.count):
+            larger[i] = found.terms[i]
+        found.terms = larger
+    term = found.terms[found.count]
+    term.text, term.df, term.edits = text, live_df(part, number), edits
+    found.count += 1
+
+
+@step
+def _merge(arena: Arena, left: Span[NearTerm], right: Span[NearTerm]) -> Span[NearTerm]:
+    merged = take(arena, NearTerm, len(left) + len(right))
+    count, i, j = 0, 0, 0
+    while i < len(left) or j < len(right):
+        order = -1 if j == len(right) else 1
+        if i < len(left) and j < len(right):
+            order = compare_bytes(left[i].text, right[j].text)
+        merged[count] = left[i] if order <= 0 else right[j]
+        if order == 0:
+            merged[count].df += right[j].df
+        i, j, count = i + (order <= 0), j + (order >= 0), count + 1
+    return merged[:count]

@@ -1,0 +1,125 @@
+"""The top k of one clause, with the WAND exactness certificate.
+
+The probe finds the best k + 1 scores. Fewer rows than that are all there are (exhaustive). If the
+k-th beats the next, no tie can belong among the first k (strict). Otherwise the rows above the
+boundary stand, and the exact scorer orders those at the boundary by key (fallback).
+"""
+
+from certa_core.native.bits import float_bits, float_from_bits
+from certa_core.native.compiler import inline, step
+from certa_core.native.layout import Span, f32, i64
+from certa_core.ranking import ROW_BITS, TopK, offer
+from certa_core.text.query.clause import Clause
+from certa_core.text.scoring.matches import Search, next_matches, open_source
+from certa_core.text.scoring.probe import (
+    Probe,
+    add_batch,
+    count_reaching,
+    most_held,
+    new_probe,
+    raise_floor,
+)
+from certa_core.text.scoring.scorer import open_scorer, raw_floor, rounding
+
+# The fields of certa_model.results.Certificate.
+ATTEMPTS, STRICT, EXHAUSTIVE, FALLBACKS, CANDIDATES = range(5)
+# How to rank: by the exact scorer alone, with the certificate, or by its probe alone.
+EXACT, CERTIFIED, PROBE_ONLY = range(3)
+
+
+@step
+def rank_clause(search: Search, clause: Clause, top: TopK, method: int, census: Span[i64]) -> None:
+    """Offer `top` the clause's best k rows, and count the verdict in `census`."""
+    node = clause.node
+    # The proof needs scores that tell rows apart, and pruning that loses none.
+    if method == EXACT or node.boost == 0 or node.wand_factor != 1:
+        _search_exactly(search, clause, top)
+        return
+    probe = new_probe(search.arena, top.k + 1, _ceiling(clause))
+    _run_probe(search, clause, probe, top)
+    verdict = _classify(probe, top.k)
+    settles_ties = verdict == FALLBACKS and method == CERTIFIED
+    for i in range(probe.count):
+        if probe.scores[i] > probe.floor or verdict == EXHAUSTIVE:
+            _offer_held(clause, probe, i, top)
+    for i in range(probe.count if verdict == FALLBACKS else 0):
+        if probe.scores[i] == probe.floor and (settles_ties or top.size < top.k):
+            _offer_held(clause, probe, i, top)
+    # A phrase gains from the probe as well, but the certificate counts Match queries.
+    if not node.is_phrase:
+        census[ATTEMPTS] += 1
+        census[verdict] += 1
+        census[CANDIDATES] += min(probe.count, probe.wanted)
+
+
+@inline
+def _classify(probe: Probe, k: int) -> int:
+    """Return the verdict. Unless it is EXHAUSTIVE, the floor is then the score of row k + 1."""
+    if probe.count <= k:
+        return EXHAUSTIVE
+    raise_floor(probe, 1)
+    above = count_reaching(probe, float_from_bits(float_bits(probe.floor) + 1))
+    return STRICT if above == k else FALLBACKS
+
+
+@inline
+def _ceiling(clause: Clause) -> float:
+    weights = 0.0
+    for word in clause.words:
+        heaviest = f32(0)
+        for term in word.terms:
+            heaviest = max(heaviest, term.weight)
+        weights += heaviest
+    return f32(weights * (1 + rounding(len(clause.words)))) * clause.node.boost
+
+
+@inline
+def _run_probe(search: Search, clause: Clause, probe: Probe, top: TopK) -> None:
+    boost = clause.node.boost
+    for segment in range(len(clause.field.parts)):
+        mark = search.arena.used
+        source = open_source(search, open_scorer(search.arena, clause, segment), segment)
+        while next_matches(search, source, raw_floor(clause, probe.floor, boost)):
+            add_batch(probe, search.batch, segment, boost)
+            if probe.count > most_held(probe):
+                _shed_ties(clause, probe, top)
+        search.arena.used = mark
+
+
+@step
+def _shed_ties(clause: Clause, probe: Probe, top: TopK) -> None:
+    """Make room in a probe full of ties, by leaving those it does not need to the exact scorer."""
+    raise_floor(probe, 1)
+    surplus, kept = probe.count - probe.wanted, 0
+    for i in range(probe.count):
+        if surplus and probe.scores[i] == probe.floor:
+            _offer_held(clause, probe, i, top)
+            surplus -= 1
+        else:
+            probe.scores[kept], probe.docs[kept] = probe.scores[i], probe.docs[i]
+            probe.segments[kept] = probe.segments[i]
+            kept += 1
+    probe.count = probe.next_raise = kept
+
+
+@inline
+def _offer_held(clause: Clause, probe: Probe, i: int, top: TopK) -> None:
+    segment = probe.segments[i]
+    row = clause.field.parts[segment].index.rows[probe.docs[i]]
+    offer(top, probe.scores[i], segment << ROW_BITS | row)
+
+
+@inline
+def _search_exactly(search: Search, clause: Clause, top: TopK) -> None:
+    """The exact scorer alone: every row that reaches the floor is ranked by score and key."""
+    batch, boost = search.batch, clause.node.boost
+    for segment in range(len(clause.field.parts)):
+        mark = search.arena.used
+        scorer = open_scorer(search.arena, clause, segment)
+        source = open_source(search, scorer, segment)
+        while next_matches(search, source, raw_floor(clause, top.floor, boost)):
+            for i in range(batch.count):
+                score = batch.scores[i] * boost
+                if score >= top.floor:
+                    offer(top, score, segment << ROW_BITS | scorer.index.rows[batch.docs[i]])
+        search.arena.used = mark

@@ -1,0 +1,108 @@
+"""Hands out one clause's matches in one segment, by whichever algorithm suits it."""
+
+from certa_core.native.compiler import inline, step
+from certa_core.native.deadline import should_stop
+from certa_core.native.layout import Span, Struct, f32
+from certa_core.native.memory import Arena, take
+from certa_core.text.scoring.batch import Batch, flag_present, keep_allowed, keep_flagged, new_batch
+from certa_core.text.scoring.conjunction import next_conjunction
+from certa_core.text.scoring.leapfrog import next_leapfrog
+from certa_core.text.scoring.listed import next_listed
+from certa_core.text.scoring.maxscore import next_disjunction
+from certa_core.text.scoring.phrase import keep_phrases
+from certa_core.text.scoring.scorer import Scorer
+from certa_core.text.scoring.source import Allowed, Source
+from certa_core.text.scoring.windows import Driver
+from certa_model.call import Call
+
+_NOTHING, _DISJUNCTION, _CONJUNCTION, _LEAPFROG, _LISTED = range(5)
+_FIRST_BATCH = 32
+# Measured costs, against that of walking one posting: scoring a row of a mask, per word, and
+# passing over one word of its bitmap.
+_LISTED_ROW_COST, _LISTED_WORD_COST = 3, 0.25
+
+
+class Search(Struct):
+    """What all the queries of one kernel call share."""
+
+    arena: Arena
+    call: Call
+    allowed: Span[Allowed]
+    bulk_and: bool
+    batch: Batch
+
+
+@inline
+def new_search(arena: Arena, call: Call, allowed: Span[Allowed], bulk_and: bool) -> Search:
+    search = take(arena, Search, 1)[0]
+    search.arena, search.call, search.allowed, search.bulk_and = arena, call, allowed, bulk_and
+    search.batch = new_batch(arena)
+    return search
+
+
+@step
+def open_source(search: Search, scorer: Scorer, segment: int) -> Source:
+    source, allowed = take(search.arena, Source, 1)[0], search.allowed[segment]
+    source.scorer, source.allowed, source.term, source.next = scorer, allowed, -1, 0
+    source.driver = driver = take(search.arena, Driver, 1)[0]
+    driver.scorer, driver.word, driver.batch_size = scorer, 0, _FIRST_BATCH
+    # Under a quarter of the rows.
+    source.masks_first = allowed.count < 16 * len(allowed.bitmap)
+    listed_cost = allowed.count * _LISTED_ROW_COST * len(scorer.words)
+    listed_cost += int(len(allowed.bitmap) * _LISTED_WORD_COST)
+    if len(scorer.words) == 0 or allowed.count == 0:
+        source.algorithm = _NOTHING
+    elif source.masks_first and listed_cost < scorer.most_matches:
+        source.algorithm = _LISTED
+    elif not scorer.clause.node.needs_all:
+        source.algorithm = _DISJUNCTION
+    elif search.bulk_and:
+        source.algorithm = _CONJUNCTION
+    else:
+        source.algorithm, source.masks_first = _LEAPFROG, False
+    return source
+
+
+@step
+def next_matches(search: Search, source: Source, raw_floor: float) -> bool:
+    """Fill `search.batch` with allowed matches and their exact, unboosted scores.
+
+    Each match that may reach the floor comes once; some others may come too. Return False at the
+    end, or when the call should stop.
+    """
+    batch, scorer, floor = search.batch, source.scorer, f32(raw_floor)
+    while source.algorithm != _NOTHING and not should_stop(search.call):
+        if source.algorithm == _DISJUNCTION:
+            has_more = next_disjunction(source, batch, floor)
+        elif source.algorithm == _CONJUNCTION:
+            has_more = next_conjunction(source, batch, floor)
+        elif source.algorithm == _LEAPFROG:
+            has_more = next_leapfrog(source, batch, floor)
+        else:
+            has_more = next_listed(source, batch, floor)
+        if not has_more:
+            break
+        if batch.count and len(source.allowed.bitmap) and not source.masks_first:
+            keep_allowed(batch, scorer.index.rows, source.allowed.bitmap)
+        keep_true_matches(search.arena, batch, scorer)
+        if batch.count:
+            return True
+    return False
+
+
+@step
+def keep_true_matches(arena: Arena, batch: Batch, scorer: Scorer) -> None:
+    """Apply the conditions that scoring does not: enough of the words, and a phrase's order."""
+    node = scorer.clause.node
+    if batch.count and node.is_phrase and len(scorer.clause.slots) > 1:
+        keep_phrases(arena, batch, scorer)
+    if batch.count and node.minimum > 1:
+        for i in range(batch.count):
+            batch.tallies[i] = 0
+        for word in scorer.words:
+            flag_present(batch, word)
+            for i in range(batch.count):
+                batch.tallies[i] += batch.flags[i] * word.repeats
+        for i in range(batch.count):
+            batch.flags[i] = batch.tallies[i] >= node.minimum
+        keep_flagged(batch, True)
