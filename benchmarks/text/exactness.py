@@ -3,6 +3,7 @@
 import subprocess
 import tempfile
 import urllib.request
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from benchmarks.text.embedded import Batched, queries
 from benchmarks.text.lance_peer import Lance
 from benchmarks.text.rivals import BODY, TITLE_AND_BODY
 from benchmarks.text.run import Run, wrong_cases
-from certa_client import Certificate, Collection, Match, Nearest, TextIndex, connect
+from certa_client import Certificate, Collection, Hits, Match, Nearest, TextIndex, connect
 
 
 def exact(run: Run) -> None:
@@ -58,14 +59,18 @@ def relevance(run: Run) -> None:
     with tempfile.TemporaryDirectory() as folder, connect(folder) as database:
         papers = database.create_collection("scifact", rows, "paper", [index])
         rankings = papers.search_batch([Match(claims[c], "body") for c in judgements], select=[])
+    print()
+    print_target("SciFact nDCG@10", mean_ndcg(rankings, judgements), at_least=0.67, unit="")
+
+
+def mean_ndcg(rankings: Sequence[Hits], judgements: Mapping[str, Mapping[str, int]]) -> float:
     discounts = 1 / np.log2(np.arange(10) + 2)
     ndcg = []
     for hits, grades in zip(rankings, judgements.values(), strict=True):
         found = [grades.get(paper, 0) for paper in hits.keys]
         ideal = sorted(grades.values(), reverse=True)[:10]
         ndcg.append((found @ discounts[: len(found)]) / (ideal @ discounts[: len(ideal)]))
-    print()
-    print_target("SciFact nDCG@10", float(np.mean(ndcg)), at_least=0.67, unit="")
+    return float(np.mean(ndcg))
 
 
 def served(run: Run) -> None:

@@ -63,8 +63,8 @@ def fuzzy(half: Half) -> list[Workload]:
     """Query words of five letters or more, with one or two seeded typing errors."""
     rng = random.Random(_SEED)
     words = [word for word in _query_words() if len(word) >= 5 and word.isalpha()][:400]
-    once = [_misspelt(word, rng) for word in words]
-    twice = [_misspelt(word, rng) for word in once]
+    once = [misspelt(word, rng) for word in words]
+    twice = [misspelt(word, rng) for word in once]
     return [
         Workload("1 edit", "fuzzy1", half_of(once, half)),
         Workload("2 edits", "fuzzy2", half_of(twice, half)),
@@ -95,7 +95,7 @@ def _query_words() -> list[str]:
     return words
 
 
-def _misspelt(word: str, rng: random.Random) -> str:
+def misspelt(word: str, rng: random.Random) -> str:
     at, letter = rng.randrange(len(word) - 1), rng.choice(string.ascii_lowercase)
     head, first, second, tail = word[:at], word[at], word[at + 1], word[at + 2 :]
     dropped, added = second, letter + first + second

@@ -36,7 +36,18 @@ _LIST_FUNCTIONS: dict[str, type[AllOf | AnyOf] | None] = {
     "list_has_any": AnyOf,
     "list_has_all": AllOf,
 }
-_WORDS_BEFORE_PARENTHESES = {"and", "any", "between", "cast", "from", "ilike", "in", "like", "not", "or"}
+_WORDS_BEFORE_PARENTHESES = {
+    "and",
+    "any",
+    "between",
+    "cast",
+    "from",
+    "ilike",
+    "in",
+    "like",
+    "not",
+    "or",
+}
 # More than any accepted filter makes. It stops sqlglot where it would backtrack without end.
 _NODES_PER_TOKEN = 8
 _ARITHMETIC = {exp.Add: "+", exp.Sub: "-", exp.Mul: "*", exp.Div: "/", exp.Mod: "%", exp.Neg: "-"}
@@ -98,7 +109,9 @@ def _check_calls(tokens: list[Token]) -> None:
             if name in _LIST_FUNCTIONS:
                 token.text = name
             elif name not in _WORDS_BEFORE_PARENTHESES:
-                raise InvalidArgument(f"the function {shown(token.text)} is not supported: {_SUPPORTED}")
+                raise InvalidArgument(
+                    f"the function {shown(token.text)} is not supported: {_SUPPORTED}"
+                )
 
 
 class _Reader:

@@ -1,0 +1,1 @@
+"""Benchmarks of what a search page needs: filters, Bool, Hybrid, pages, highlights and facets."""

@@ -1,0 +1,66 @@
+"""A filter applies before ranking, on every path."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from certa_client import (
+    Bool,
+    Boost,
+    Hybrid,
+    Match,
+    MultiMatch,
+    Nearest,
+    Phrase,
+    TextIndex,
+    VectorIndex,
+)
+from certa_core.search import gather
+
+
+@pytest.mark.parametrize("vector_indexes", [[], [VectorIndex("vector")]], ids=["scan", "indexed"])
+def test_every_kind_of_query_is_filtered_before_it_is_ranked(db, name, vector_indexes):
+    rows = [
+        {"id": 1, "text": "wool", "vector": [0.0, 0.0], "shop": "a"},
+        {"id": 2, "text": "long wool scarf", "vector": [5.0, 5.0], "shop": "b"},
+    ]
+    shops = db.create_collection(name, rows, "id", [TextIndex("text"), *vector_indexes])
+    wool, origin = Match("wool", "text"), Nearest([0, 0], "vector")
+    queries = [wool, MultiMatch("wool", ["text"]), Phrase("wool", "text"), "wool", None, origin]
+    queries += [Match("wol", "text", fuzziness=1), Bool(must=[wool]), Hybrid([wool, origin])]
+    queries += [Boost(wool, "scarf"), MultiMatch("wool", ["text"], combined=True), "wo*"]
+    for query in queries:
+        assert shops.search(query, k=1).keys.tolist() == [1], query
+        assert shops.search(query, k=1, where="shop = 'b'").keys.tolist() == [2], query
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"sub_index": "hnsw"}, *({"quantizer": name} for name in ("none", "sq", "pq", "rq"))],
+    ids=str,
+)
+def test_a_filter_never_shortens_the_neighbours(embedded_db, name, settings):
+    points = np.random.default_rng(2).normal(size=(5_000, 16)).astype(np.float32)
+    farthest = np.argsort((points**2).sum(axis=1))[-12:]
+    vectors = pa.FixedSizeListArray.from_arrays(points.ravel(), 16)
+    rows = pa.table({"id": range(5_000), "v": vectors, "rare": np.isin(range(5_000), farthest)})
+    cloud = embedded_db.create_collection(name, rows, "id", [VectorIndex("v", **settings)])
+    for k in (10, 50):
+        hits = cloud.search(Nearest(np.zeros(16), "v"), k, "rare = true")
+        assert hits.keys.tolist() == farthest[:k].tolist()
+
+
+def test_rows_are_the_same_before_and_after_their_column_is_opened(embedded_db, name):
+    numbers = np.arange(140_000)
+    missing = numbers % 7 == 0
+    columns = {
+        "text": pa.array(numbers, mask=missing).cast(pa.string()),
+        "odd": pa.array(numbers % 2 == 1, mask=missing),
+        "half": pa.array(numbers / 2, mask=missing),
+        "pair": pa.FixedSizeListArray.from_arrays(np.repeat(numbers / 1, 2), 2),
+    }
+    table = pa.table({"id": numbers, **columns})
+    stored = embedded_db.create_collection(name, table, "id")
+    keys = [139_999, 7, 65_535, 65_536, 65_537, 0, 131_072, 3]
+    for _ in range(gather._COLD_READS + 2):
+        assert stored.get(keys, list(columns)).to_pylist() == table.take(keys).to_pylist()
