@@ -19,6 +19,8 @@ MAX_FILTER_CHARACTERS = 65_536
 # The items of one list parameter of a filter.
 MAX_FILTER_VALUES = 100_000
 MAX_FACET_SIZE = 10_000
+# The text of one column, over the hits of one query, that is read again to highlight or explain.
+MAX_HIGHLIGHTED_BYTES = 32 << 20
 # The length of `select`, `highlight` or `facets`.
 MAX_NAMED_COLUMNS = 4_096
 MAX_DIMENSIONS = 8_192

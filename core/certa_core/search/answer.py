@@ -3,6 +3,7 @@
 from certa_core.masks import RowMask
 from certa_core.search.facets import count_values
 from certa_core.search.groups import grouped
+from certa_core.search.highlights import find_highlights
 from certa_core.search.key_order import page_at
 from certa_core.search.page import Page, Position, Ranker
 from certa_core.search.rows import ordered_column
@@ -48,4 +49,10 @@ def _details(source: Source, page: Page) -> Details:
         details.total = source.matches.count
     if isinstance(source, HybridSource):
         details.legs = source.fusion.legs(page)
+    if options.highlight:
+        details.highlights = find_highlights(
+            snapshot, source.text_queries, options.highlight, page.addresses, source.call
+        )
+    if options.explain:
+        details.explanations = source.explain(page)
     return details

@@ -6,7 +6,8 @@ from typing import Any
 from certa_core import text, vector
 from certa_core.filter.cache import BoundedCache
 from certa_core.masks import RowMask
-from certa_core.search.fusion import Fusion
+from certa_core.search.explanations import explain_text
+from certa_core.search.fusion import RANK_OFFSET, Fusion
 from certa_core.search.key_order import KeyWalk, page_at
 from certa_core.search.matches import Matches
 from certa_core.search.page import Page, Position, continue_page, page_of
@@ -14,8 +15,11 @@ from certa_core.search.query_string import without_strings
 from certa_core.snapshot import Snapshot
 from certa_model.call import Call
 from certa_model.cursor import Cursor, first_depth
+from certa_model.errors import Internal
+from certa_model.indexes import VectorIndex
 from certa_model.options import SearchOptions
-from certa_model.queries import Hybrid, Nearest, Query, check_query
+from certa_model.queries import Hybrid, Nearest, Query, TextQuery, check_query
+from certa_model.results import Explanation
 
 # Per snapshot, for the rankings that vector cursors are reading.
 _DEEP_RANKING_BYTES = 8 << 20
@@ -46,8 +50,28 @@ class Source:
     def matches(self) -> Matches:
         return Matches(self.snapshot, self.mask, self._scored())
 
+    @property
+    def text_queries(self) -> list[TextQuery]:
+        return []
+
+    def explain(self, page: Page) -> list[Explanation]:
+        return [Explanation(0.0, "there is no query")] * len(page.keys)
+
     def _scored(self) -> Any:
         return None
+
+    def _explain(self, query: Any, addresses: Any, scores: list[float]) -> list[Explanation]:
+        """Explain the scores that one query, which is not a Hybrid, gave to some rows."""
+        if isinstance(query, Nearest):
+            index = self.snapshot.indexes.get(query.field)
+            metric = index.metric if isinstance(index, VectorIndex) else query.metric or "l2"
+            return [Explanation(score, f"the {metric} distance in {query.field}") for score in scores]
+        explained = []
+        for score, found in zip(scores, explain_text(self.snapshot, query, addresses, self.call), strict=True):
+            if found is None:
+                raise Internal("a hit's stored text does not match the query; run `certa check`")
+            explained.append(found._replace(score=score))
+        return explained
 
     @property
     def _depth(self) -> int:
@@ -62,6 +86,13 @@ class Source:
 class TextSource(Source):
     def rank(self, k: int, mask: RowMask, after: Position | None) -> Page:
         return page_of(text.search_text(self.snapshot, [self.query], k, mask, self.call, after))
+
+    @property
+    def text_queries(self) -> list[TextQuery]:
+        return [self.query]
+
+    def explain(self, page: Page) -> list[Explanation]:
+        return self._explain(self.query, page.addresses, page.scores.tolist())
 
     def _scored(self) -> Any:
         return text.match_text(self.snapshot, self.query, self.mask, self.call)
@@ -78,6 +109,9 @@ class NearestSource(Source):
         if self._needs_all or self.options.depth:
             return continue_page(self._whole, k, after, ascending=True)
         return self._nearest(k)
+
+    def explain(self, page: Page) -> list[Explanation]:
+        return self._explain(self.query, page.addresses, page.scores.tolist())
 
     def _scored(self) -> Any:
         return self._whole.addresses, self._whole.scores
@@ -104,6 +138,26 @@ class HybridSource(Source):
         if self._needs_all:
             return continue_page(self._whole, k, after, ascending=False)
         return self.fusion.best(k)
+
+    @property
+    def text_queries(self) -> list[TextQuery]:
+        return [leg for leg in self.legs if not isinstance(leg, Nearest)]
+
+    def explain(self, page: Page) -> list[Explanation]:
+        places, shares, width = self.fusion.legs(page), self.fusion.shares(page), len(self.legs)
+        formula = "weight * its score scaled to 0-1"
+        if self.query.fusion == "rrf":
+            formula = f"weight / ({RANK_OFFSET} + rank)"
+        parts: list[list[Explanation]] = [[] for _ in places]
+        for number, leg in enumerate(self.legs):
+            found = {hit: place for hit, each in enumerate(places) if (place := each[number])}
+            scores = [place.score for place in found.values()]
+            inner = self._explain(leg, page.addresses[list(found)], scores)
+            for (hit, place), part in zip(found.items(), inner, strict=True):
+                what = f"query {number + 1} at rank {place.rank}: {formula}"
+                parts[hit].append(Explanation(shares[hit * width + number], what, [part]))
+        totals = zip(page.scores.tolist(), parts, strict=True)
+        return [Explanation(score, "the sum over the queries", each) for score, each in totals]
 
     @cached_property
     def legs(self) -> list[Any]:

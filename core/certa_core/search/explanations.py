@@ -1,0 +1,146 @@
+"""Works a text score out again from a hit's stored words, showing each step.
+
+It calculates in float64, so its parts add up to the hit's float32 score only to within rounding.
+"""
+
+import math
+from bisect import bisect_right
+from collections import Counter
+from functools import cache
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from certa_core.search.highlights import HitTexts, slots_of
+from certa_core.snapshot import Snapshot
+from certa_core.text.analysis.analyzer import GAP
+from certa_core.text.inspection import BoundGroup, BoundLeaf, BoundTerm, query_tree, terms_of
+from certa_core.text.query.binding import EDIT_FACTOR
+from certa_core.text.query.clause import BEST, COMBINE, MUST, MUST_NOT, NEGATIVE, SHOULD
+from certa_model.call import Call
+from certa_model.queries import TextQuery
+from certa_model.results import Explanation
+
+# One for each hit; None where the hit does not match that part of the query.
+Explanations = list[Explanation | None]
+
+
+def explain_text(
+    snapshot: Snapshot, query: TextQuery, addresses: NDArray[np.int64], call: Call
+) -> Explanations:
+    return _Explainer(snapshot, addresses, call).explain(query_tree(snapshot, query))
+
+
+class _Explainer:
+    def __init__(self, snapshot: Snapshot, addresses: NDArray[np.int64], call: Call) -> None:
+        self._hit_count, self._call = len(addresses), call
+        self._texts = texts = cache(lambda column: HitTexts(snapshot, column, addresses))
+        self._counts = cache(lambda column: _term_counts(texts(column)))
+
+    def explain(self, node: BoundLeaf | BoundGroup | None) -> Explanations:
+        self._call.check()
+        if node is None:
+            return [None] * self._hit_count
+        if isinstance(node, BoundLeaf):
+            return self._leaf(node)
+        if node.group.kind == COMBINE:
+            return self._combined(node)
+        join = _best if node.group.kind == BEST else _sum
+        return [join(node, parts) for parts in zip(*map(self.explain, node.children), strict=True)]
+
+    def _leaf(self, bound: BoundLeaf) -> Explanations:
+        leaf = bound.leaf
+        typed = zip(bound.words, terms_of(bound, self._call), strict=True)
+        words = [(word, terms) for word, terms in typed if word != GAP]
+        needed = len(words) if leaf.needs_all else leaf.minimum
+        allowed = self._phrase_hits(bound) if leaf.is_phrase else range(self._hit_count)
+        what = f"{'the phrase' if leaf.is_phrase else 'the words'} in {leaf.column}, summed"
+        what += "" if leaf.boost == 1 else f", times a boost of {leaf.boost:g}"
+        found: Explanations = []
+        for hit, counts in enumerate(self._counts(leaf.column)):
+            scored = (_word(bound, word, terms, counts) for word, terms in words)
+            parts = [part for part in scored if part]
+            score = leaf.boost * sum(part.score for part in parts)
+            found.append(Explanation(score, what, parts) if len(parts) >= needed and hit in allowed else None)
+        return found
+
+    def _phrase_hits(self, bound: BoundLeaf) -> set[int]:
+        texts = self._texts(bound.leaf.column)
+        phrases = texts.find_phrases(slots_of(bound, self._call), bound.leaf.slop)
+        return {bisect_right(texts.firsts, phrase[0]) - 1 for phrase in phrases}
+
+    def _combined(self, node: BoundGroup) -> Explanations:
+        """BM25F: the fields' length-normalized frequencies add up, and saturate once."""
+        fields = [child for child in node.children if isinstance(child, BoundLeaf)]
+        choices = [terms_of(bound, self._call)[0] for bound in fields]
+        df = max((term.df for terms in choices for term in terms), default=0)
+        idf = _idf(max(bound.index.field.row_count for bound in fields), df)
+        k1, boost = fields[0].index.index.k1, node.group.boost
+        what = f"{fields[0].words[0]!r} over fields: {boost:g} * idf * (k1 + 1) * sum / (sum + 1), k1={k1:g}"
+        found: Explanations = []
+        for hit in range(self._hit_count):
+            parts = []
+            for bound, terms, (_, scale, _) in zip(fields, choices, node.group.children, strict=True):
+                counts = self._counts(bound.leaf.column)[hit]
+                if tf := max((counts[term.text] for term in terms), default=0):
+                    norm, facts = _norm(bound, counts)
+                    share = f"{scale:g} * tf / norm in {bound.leaf.column}, tf={tf}, {facts}"
+                    parts.append(Explanation(scale * tf / max(norm, 1e-9), share))
+            total = sum(part.score for part in parts)
+            score = boost * idf.score * (k1 + 1) * total / (total + 1)
+            found.append(Explanation(score, what, [idf, *parts]) if parts else None)
+        return found
+
+
+def _term_counts(texts: HitTexts) -> list[Counter[str]]:
+    return [Counter(filter(None, texts.terms[start:end])) for start, end in pairwise(texts.firsts)]
+
+
+def _word(bound: BoundLeaf, word: str, terms: list[BoundTerm], counts: Counter[str]) -> Explanation | None:
+    """A word scores the best of its terms that the row has."""
+    present = [term for term in terms if term.text in counts]
+    if not present:
+        return None
+    idf, (norm, facts) = _idf(bound.index.field.row_count, present[0].df), _norm(bound, counts)
+    scored = []
+    for text, edits, _ in present:
+        tf = counts[text]
+        saturated = tf * (bound.index.index.k1 + 1) / (tf + norm)
+        parts = [idf, Explanation(saturated, f"tf * (k1 + 1) / (tf + norm), tf={tf}, {facts}")]
+        if edits:
+            parts.append(Explanation(EDIT_FACTOR**edits, f"{EDIT_FACTOR:g} for each edit, edits={edits}"))
+        what = repr(word) if text == word else f"{word!r} as {text!r}"
+        score = math.prod(part.score for part in parts)
+        scored.append(Explanation(score, f"{what}, the product of", parts))
+    return max(scored, key=lambda each: each.score)
+
+
+def _idf(rows: int, df: int) -> Explanation:
+    return Explanation(math.log(1 + (rows - df + 0.5) / (df + 0.5)), f"idf, df={df}, N={rows}")
+
+
+def _norm(bound: BoundLeaf, counts: Counter[str]) -> tuple[float, str]:
+    index, length, average = bound.index.index, counts.total(), bound.index.field.average_length
+    norm = index.k1 * (1 - index.b + index.b * length / average)
+    return norm, f"norm={norm:.4g} from len={length}, avglen={average:.4g}, k1={index.k1:g}, b={index.b:g}"
+
+
+def _best(_: BoundGroup, parts: tuple[Explanation | None, ...]) -> Explanation | None:
+    matched = [part for part in parts if part]
+    return Explanation(max(part.score for part in matched), "the best field", matched) if matched else None
+
+
+def _sum(node: BoundGroup, parts: tuple[Explanation | None, ...]) -> Explanation | None:
+    counted, optional = [], 0
+    for (role, scale, _), part in zip(node.group.children, parts, strict=True):
+        if role == (MUST_NOT if part else MUST):
+            return None
+        if part and role == NEGATIVE:
+            counted.append(Explanation(-scale * part.score, f"less {scale:g} times", [part]))
+        elif part:
+            counted.append(part)
+            optional += role == SHOULD
+    if optional < node.group.minimum:
+        return None
+    return Explanation(sum(part.score for part in counted), "the sum of the matching clauses", counted)

@@ -1,0 +1,125 @@
+"""Locates the words that a query matched in the stored text of its hits."""
+
+from bisect import bisect_left
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import compress, count, pairwise, repeat
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from certa_core.search.gather import column_reader
+from certa_core.snapshot import Snapshot
+from certa_core.text.analysis.analyzer import GAP
+from certa_core.text.inspection import BoundGroup, BoundLeaf, query_tree, read_words, terms_of
+from certa_core.text.query.clause import MUST, SHOULD
+from certa_core.text.query.planning import Leaf
+from certa_core.text.search import opened_for
+from certa_model import limits
+from certa_model.call import Call
+from certa_model.errors import InvalidArgument, shown
+from certa_model.queries import TextQuery
+from certa_model.results import Highlight
+
+
+class HitTexts:
+    """The words of one column in some hits, end to end. Hit i has those from `firsts[i]` on."""
+
+    def __init__(self, snapshot: Snapshot, column: str, addresses: NDArray[np.int64]) -> None:
+        analyzer = opened_for(snapshot, Leaf(column)).analyzer
+        values = column_reader(snapshot, column).read(addresses)
+        if values.get_total_buffer_size() > limits.MAX_HIGHLIGHTED_BYTES:
+            raise InvalidArgument(
+                f"the hits hold over {limits.MAX_HIGHLIGHTED_BYTES >> 20} MiB in {shown(column)}, "
+                "the limit for highlights and explanations; ask for fewer"
+            )
+        is_list = isinstance(values, pa.LargeListArray)
+        strings = values.flatten() if is_list else values
+        if not isinstance(strings, pa.LargeStringArray):
+            strings = strings.cast(pa.large_string())
+        self.terms, self.places, self._string_firsts = read_words(analyzer, strings)
+        self.firsts = self._string_firsts
+        if is_list:
+            lengths = pc.list_value_length(values).fill_null(0).to_numpy()
+            starts = np.concatenate([[0], lengths.cumsum()])
+            elements = np.arange(len(strings)) - np.repeat(starts[:-1], lengths)
+            self.places[: len(self.terms), 2] = np.repeat(elements, np.diff(self._string_firsts))
+            self.firsts = [self._string_firsts[start] for start in starts.tolist()]
+
+    def find(self, terms: Collection[str]) -> list[int]:
+        return list(compress(count(), map(terms.__contains__, self.terms)))
+
+    def find_phrases(self, slots: Sequence[Collection[str] | None], slop: int) -> Iterator[list[int]]:
+        """Yield the words of the shortest phrase from each start. A slot of None takes any word."""
+        offsets = [offset for offset, terms in enumerate(slots) if terms is not None]
+        found = [self.find(terms) for terms in slots if terms is not None]
+        for start in found[0]:
+            string_end = self._string_firsts[bisect_left(self._string_firsts, start + 1)]
+            end = min(string_end, start + offsets[-1] - offsets[0] + slop + 1)
+            phrase = [start]
+            for (before, offset), places in zip(pairwise(offsets), found[1:], strict=True):
+                at = bisect_left(places, phrase[-1] + offset - before)
+                if at == len(places) or places[at] >= end:
+                    break
+                phrase.append(places[at])
+            else:
+                yield phrase
+
+
+def find_highlights(
+    snapshot: Snapshot,
+    queries: Iterable[TextQuery],
+    columns: Sequence[str],
+    addresses: NDArray[np.int64],
+    call: Call,
+) -> list[dict[str, list[Highlight]]]:
+    """Mark each wanted word wherever it stands, but a phrase's words only within the phrase."""
+    leaves = [leaf for query in queries for leaf in _wanted_leaves(query_tree(snapshot, query))]
+    found: list[dict[str, list[Highlight]]] = [{} for _ in range(len(addresses))]
+    for column in columns:
+        texts = HitTexts(snapshot, column, addresses)
+        marks = _marked_words(texts, [bound for bound in leaves if bound.leaf.column == column], call)
+        # Calling the tuple's own constructor takes a third of the time of calling Highlight.
+        places = texts.places.take(marks, axis=0).tolist()
+        highlights = list(map(tuple.__new__, repeat(Highlight), places))
+        bounds = map(bisect_left, repeat(marks), texts.firsts)
+        for hit, (start, end) in zip(found, pairwise(bounds), strict=True):
+            hit[column] = highlights[start:end]
+    return found
+
+
+def _marked_words(texts: HitTexts, leaves: Sequence[BoundLeaf], call: Call) -> list[int]:
+    anywhere: set[str] = set()
+    in_phrases: set[int] = set()
+    for bound in leaves:
+        call.check()
+        leaf = bound.leaf
+        if not (leaf.is_phrase or leaf.fuzziness or leaf.ends_in_prefix):
+            anywhere.update(bound.words)
+            continue
+        slots = slots_of(bound, call)
+        if leaf.is_phrase:
+            in_phrases.update(*texts.find_phrases(slots, leaf.slop))
+        else:
+            anywhere.update(*filter(None, slots))
+    marks = texts.find(anywhere)
+    return sorted(in_phrases.union(marks)) if in_phrases else marks
+
+
+def slots_of(bound: BoundLeaf, call: Call) -> list[set[str] | None]:
+    """Return the terms that can stand at each position of a leaf, or None for a dropped word."""
+    if bound.leaf.fuzziness or bound.leaf.ends_in_prefix:
+        choices = [{term.text for term in terms} for terms in terms_of(bound, call)]
+    else:
+        choices = [{word} for word in bound.words]
+    return [None if word == GAP else terms for word, terms in zip(bound.words, choices, strict=True)]
+
+
+def _wanted_leaves(node: BoundLeaf | BoundGroup | None) -> Iterator[BoundLeaf]:
+    if isinstance(node, BoundLeaf):
+        yield node
+    elif node is not None:
+        for (role, _, _), child in zip(node.group.children, node.children, strict=True):
+            if role in (MUST, SHOULD):
+                yield from _wanted_leaves(child)

@@ -1,0 +1,156 @@
+"""Shows Python the words of some texts and the terms of a query, for highlights and explanations."""
+
+from collections.abc import Iterator
+from itertools import repeat
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from certa_core.native.compiler import inline, kernel
+from certa_core.native.layout import Span, i32, i64, u8
+from certa_core.native.memory import Arena, with_arena
+from certa_core.snapshot import Snapshot
+from certa_core.text.analysis.analyzer import GAP, Analyzer
+from certa_core.text.analysis.characters import character_classes
+from certa_core.text.analysis.words import next_word
+from certa_core.text.index.tokenize import string_buffers
+from certa_core.text.opened import Field, OpenedText
+from certa_core.text.query.binding import bind
+from certa_core.text.query.clause import Node
+from certa_core.text.query.planning import Group, Leaf, Shaper, plan_of_shape
+from certa_core.text.search import opened_for
+from certa_model.call import Call
+from certa_model.queries import TextQuery
+
+_SPACE = ord(" ")
+
+
+class Words(NamedTuple):
+    """Every word of some strings, end to end. String i has those from `firsts[i]` on."""
+
+    # Empty for a dropped word.
+    terms: list[str]
+    # A row per word: its start and its end in code points, and a zero.
+    places: NDArray[np.int32]
+    firsts: list[int]
+
+
+class BoundTerm(NamedTuple):
+    text: str
+    edits: int
+    # The greatest df among the terms of its word.
+    df: int
+
+
+class BoundLeaf(NamedTuple):
+    leaf: Leaf
+    index: OpenedText
+    # As typed, with GAP for each dropped word.
+    words: list[str]
+
+
+class BoundGroup(NamedTuple):
+    group: Group
+    children: list["BoundLeaf | BoundGroup"]
+
+
+def read_words(analyzer: Analyzer, strings: pa.Array) -> Words:
+    text, ends = string_buffers(strings)
+    room = len(text)
+    spaced, places = bytearray(2 * room), np.empty((room, 3), np.int32)
+    firsts = np.empty(len(ends), np.int64)
+    size = _list_words(text, ends, character_classes(), spaced, places, firsts)
+    return Words(analyzer.split_terms(bytes(spaced[:size])), places, firsts.tolist())
+
+
+def query_tree(snapshot: Snapshot, query: TextQuery) -> BoundLeaf | BoundGroup | None:
+    """Return a query as the kernels run it, or None if it has no words."""
+    shaper = Shaper(lambda leaf: opened_for(snapshot, leaf).analyzer)
+    shape = shaper.shape(query)
+    return None if shape is None else _with_lines(snapshot, shape, iter(shaper.lines))
+
+
+def _with_lines(snapshot: Snapshot, shape: Leaf | Group, lines: Iterator[bytes]) -> BoundLeaf | BoundGroup:
+    if isinstance(shape, Leaf):
+        return BoundLeaf(shape, opened_for(snapshot, shape), next(lines).decode().split())
+    return BoundGroup(shape, [_with_lines(snapshot, child, lines) for *_, child in shape.children])
+
+
+def terms_of(bound: BoundLeaf, call: Call) -> list[list[BoundTerm]]:
+    """Return the live terms that each typed word stands for."""
+    nodes, line = plan_of_shape(bound.leaf).nodes, " ".join(bound.words).encode()
+    facts = np.empty((len(bound.words) + bound.leaf.max_expansions, 3), np.int64)
+    text = bytearray(4 * len(line) + 64 * len(facts))
+    while (size := with_arena(_list_terms, nodes, bound.index.field, line, call, facts, text)) < 0:
+        text = bytearray(8 * len(text))
+    call.check()
+    # The kernel numbers distinct words as they first appear. An unfinished last word is its own.
+    typed = list(zip(bound.words, repeat(False)))
+    typed[-1] = typed[-1][0], bound.leaf.ends_in_prefix
+    terms: dict[tuple[str, bool], list[BoundTerm]] = {word: [] for word in typed if word[0] != GAP}
+    by_place = list(terms.values())
+    for term, (place, edits, df) in zip(text[:size].decode().split(), facts.tolist(), strict=False):
+        by_place[place].append(BoundTerm(term, edits, df))
+    return [terms.get(word, []) for word in typed]
+
+
+@inline
+def _code_points(text: Span[u8]) -> int:
+    count = 0
+    for byte in text:
+        count += byte & 0xC0 != 0x80
+    return count
+
+
+@kernel
+def _list_words(
+    text: Span[u8],
+    ends: Span[i64],
+    classes: Span[u8],
+    spaced: Span[u8],
+    places: Span[i32],
+    firsts: Span[i64],
+) -> int:
+    """Write each word, in lower case where it is ASCII, and a space. Return the bytes written."""
+    size, count = 0, 0
+    for string in range(len(ends) - 1):
+        firsts[string], at, code_points = count, ends[string], 0
+        start, stop = next_word(text, at, ends[string + 1], classes)
+        while start < stop:
+            places[3 * count] = code_points + _code_points(text[at:start])
+            code_points = places[3 * count] + _code_points(text[start:stop])
+            places[3 * count + 1], places[3 * count + 2] = code_points, 0
+            for byte in text[start:stop]:
+                spaced[size] = byte + 32 * (0x41 <= byte <= 0x5A)
+                size += 1
+            spaced[size], size, count, at = _SPACE, size + 1, count + 1, stop
+            start, stop = next_word(text, at, ends[string + 1], classes)
+    firsts[len(ends) - 1] = count
+    return size
+
+
+@kernel
+def _list_terms(
+    arena: Arena,
+    nodes: Span[Node],
+    field: Field,
+    line: Span[u8],
+    call: Call,
+    facts: Span[i64],
+    spaced: Span[u8],
+) -> int:
+    """Write each term, with its word's place, its edits and its df. Return -1 if out of room."""
+    size, count = 0, 0
+    for word in bind(arena, nodes[0], field, line, call).words:
+        for term in word.terms:
+            if size + len(term.text) >= len(spaced):
+                return -1
+            for byte in term.text:
+                spaced[size] = byte
+                size += 1
+            spaced[size], size = _SPACE, size + 1
+            facts[count], facts[count + 1], facts[count + 2] = word.place, term.edits, word.df
+            count += 3
+    return size
