@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install -qq --disable-pip-version-check
 # .ci/install-programs puts the programs that Debian lacks in .tools.
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/programs/bin:$(PATH)
 
-.PHONY: demo test test-bounds test-image lint lint-protos format bench bench-data bench-serving soak pins
+.PHONY: demo test test-bounds test-image lint lint-protos format bench bench-data bench-features bench-serving soak pins
 
 demo: .venv/.certa
 	@$(BIN)/certa demo
@@ -45,6 +45,9 @@ bench-serving: .venv/.bench bench-data
 
 soak: .venv/.dev
 	$(BIN)/python -m tests.server.soak $(SOAK)
+
+bench-features: .venv/.bench bench-data
+	$(BIN)/python -m benchmarks.features $(SECTIONS)
 
 bench-data: .tools/make-data/.installed
 	.tools/make-data/bin/python -m benchmarks.make_data

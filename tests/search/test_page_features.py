@@ -1,4 +1,4 @@
-"""Sorting, groups, facets, totals, Hybrid and their pages, against plain Python over all matches."""
+"""Sorting, groups, facets, totals, Hybrid and their pages, against plain Python."""
 
 from collections import Counter
 
