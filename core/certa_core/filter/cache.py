@@ -2,12 +2,13 @@
 
 import threading
 import time
-from collections import OrderedDict
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
+
+_FILLED = 0.9
 
 
 @dataclass(slots=True)
@@ -21,16 +22,13 @@ class BoundedCache(Generic[T]):
     def __init__(self, budget_bytes: int) -> None:
         self.budget_bytes = budget_bytes
         self.size_bytes = 0
-        self._entries: OrderedDict[Hashable, _Entry[T]] = OrderedDict()
+        self._entries: dict[Hashable, _Entry[T]] = {}
         self._lock = threading.Lock()
 
     def get(self, key: Hashable) -> T | None:
         if (entry := self._entries.get(key)) is None:
             return None
-        with self._lock:
-            if key in self._entries:
-                self._entries.move_to_end(key)
-            entry.used = time.monotonic()
+        entry.used = time.monotonic()
         return entry.value
 
     def put(self, key: Hashable, value: T, size: int) -> None:
@@ -39,8 +37,8 @@ class BoundedCache(Generic[T]):
                 return
             self._entries[key] = _Entry(value, size, time.monotonic())
             self.size_bytes += size
-            while self.size_bytes > self.budget_bytes:
-                self.size_bytes -= self._entries.popitem(last=False)[1].size
+            if self.size_bytes > self.budget_bytes:
+                self._drop_oldest()
 
     def has_room(self, size: int, idle_seconds: float) -> bool:
         """Say whether `size` bytes would fit without dropping anything used lately."""
@@ -48,3 +46,10 @@ class BoundedCache(Generic[T]):
         with self._lock:
             busy = sum(entry.size for entry in self._entries.values() if entry.used > since)
         return busy + size <= self.budget_bytes
+
+    def _drop_oldest(self) -> None:
+        """Leave some room to spare, so that the entries are seldom sorted and `get` needs no lock."""
+        for key, entry in sorted(self._entries.items(), key=lambda item: item[1].used)[:-1]:
+            if self.size_bytes > _FILLED * self.budget_bytes:
+                self.size_bytes -= entry.size
+                del self._entries[key]

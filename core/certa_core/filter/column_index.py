@@ -6,6 +6,7 @@ the XOR of the prefixes at its two ends, corrected by the few rows between each 
 """
 
 import threading
+from array import array
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
@@ -78,9 +79,9 @@ class ColumnIndex:
         """Return the rows in some ranges, given as keys in the manner of `Ranges`."""
         bitmap = np.empty(self._words, np.uint64)
         if self._has_numbers:
-            _select(self.sorted, np.array(bounds, np.int64), b"", False, bitmap)
+            _select(self.sorted, array("q", bounds), b"", False, bitmap)
         else:
-            ends = np.array([0, *accumulate(map(len, bounds))], np.int64)
+            ends = array("q", [0, *accumulate(map(len, bounds))])
             _select(self.sorted, ends, b"".join(bounds), True, bitmap)
         return bitmap
 

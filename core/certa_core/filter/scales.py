@@ -74,7 +74,9 @@ class _Integers(Scale):
         return pc.bit_wise_xor(keys, self._shift).cast(self.type, safe=False)
 
     def span(self, value: Any) -> tuple[Bound, Bound]:
-        return _whole_span((value if type(value) is int else _exact(value)) + self._shift)
+        if type(value) is int:
+            return value + self._shift, value + self._shift + 1
+        return _whole_span(_exact(value) + self._shift)
 
 
 class _Booleans(_Integers):
@@ -248,6 +250,8 @@ def _whole_span(place: int | Fraction) -> tuple[int, int]:
     return math.ceil(place), math.floor(place) + 1
 
 
-def _within(bounds: Sequence[int], lowest: int, highest: int) -> list[int]:
+def _within(bounds: Sequence[int], lowest: int, highest: int) -> Sequence[int]:
+    if not bounds or (lowest <= bounds[0] and bounds[-1] <= highest):
+        return bounds
     reachable = bounds[: bisect_right(bounds, highest)]
     return [bound if bound > lowest else lowest for bound in reachable]

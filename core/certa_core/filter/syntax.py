@@ -4,7 +4,7 @@ Only the kinds of node listed here are accepted. Anything else is refused by nam
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from itertools import pairwise
 from typing import Any, TypeAlias
 
@@ -116,7 +116,7 @@ def _check_calls(tokens: list[Token]) -> None:
 
 class _Reader:
     def __init__(self, schema: pa.Schema) -> None:
-        self._schema = schema
+        self._column = cache(partial(find_column, schema))
 
     def condition(self, node: Node, negated: bool) -> Template:
         while type(node) in (exp.Paren, exp.Not):
@@ -215,9 +215,10 @@ class _Reader:
                 text, kind = self._operand(node.this), node.to.this.name
                 return lambda values: _moment(kind, text(values))
             case exp.Column() | exp.Dot():
-                column = find_column(self._schema, _path(node))
+                column = self._column(tuple(_path(node)))
                 # A column that has only ever held nulls has no type yet, and acts as NULL.
-                return lambda _: None if pa.types.is_null(column.type) else column
+                operand = None if pa.types.is_null(column.type) else column
+                return lambda _: operand
         raise _unsupported(node)
 
 
