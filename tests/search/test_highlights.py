@@ -12,7 +12,11 @@ from tests.search.shop import WORDS
 ROWS = [
     {"id": 1, "plain": "😀 Crème BRÛLÉE, ﬁne cre\u0301me", "english": "Cups of tea; a cup, tea."},
     {"id": 2, "plain": "今天图书馆开门 <b>garden</b>", "english": "He was running and she runs"},
-    {"id": 3, "plain": "oak elm oak ash yew fir ash", "tags": ["dark green", None, "tea, green tea"]},
+    {
+        "id": 3,
+        "plain": "oak elm oak ash yew fir ash",
+        "tags": ["dark green", None, "tea, green tea"],
+    },
     {"id": 4, "plain": "gardens & a gadren", "english": "A settee", "tags": []},
 ]
 
@@ -20,7 +24,9 @@ ROWS = [
 @pytest.fixture(scope="module")
 def notes(db):
     english = TextIndex("english", language="english", synonyms=[["sofa", "settee"]])
-    return db.create_collection("notes", ROWS, "id", [TextIndex("plain"), english, TextIndex("tags")])
+    return db.create_collection(
+        "notes", ROWS, "id", [TextIndex("plain"), english, TextIndex("tags")]
+    )
 
 
 def marked(collection, query, column):
@@ -69,7 +75,9 @@ def test_only_words_that_count_for_a_hit_are_marked(notes):
 
 
 def test_hybrid_hits_are_marked_by_their_text_legs(stocked):
-    hits = stocked[0].search(Hybrid(["red", Nearest([1, 1], "vector"), "wo*"]), 50, highlight=["body"])
+    hits = stocked[0].search(
+        Hybrid(["red", Nearest([1, 1], "vector"), "wo*"]), 50, highlight=["body"]
+    )
     for row, highlights in zip(hits, hits.highlights, strict=True):
         expected = [(*word.span(), 0) for word in re.finditer("red|wool", row["body"])]
         assert list(highlights["body"]) == expected
@@ -125,7 +133,9 @@ def check_arithmetic(explanation):
 def test_explanations_add_up_to_the_scores(stocked):
     rng = random.Random(11)
     queries = [random_query(rng, rng.randint(0, 2)) for _ in range(150)]
-    queries += [Hybrid(["red", Nearest([1, 1], "vector")], fusion) for fusion in ("rrf", "weighted")]
+    queries += [
+        Hybrid(["red", Nearest([1, 1], "vector")], fusion) for fusion in ("rrf", "weighted")
+    ]
     answers = stocked[0].search_batch(queries, select=[], explain=True)
     assert sum(map(len, answers)) > 700
     for hits in answers:

@@ -2,7 +2,7 @@ import pytest
 import Stemmer
 
 from certa_client import Match, TextIndex
-from certa_core.text.analysis.languages import stop_words
+from certa_core.text.analysis.stop_words import stop_words
 
 UNLISTED = {"nepali", "serbian", "tamil", "yiddish"}
 

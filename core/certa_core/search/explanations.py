@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from certa_core.search.highlights import HitTexts, slots_of
+from certa_core.search.inspection import BoundGroup, BoundLeaf, BoundTerm, query_tree, terms_of
 from certa_core.snapshot import Snapshot
 from certa_core.text.analysis.analyzer import GAP
-from certa_core.text.inspection import BoundGroup, BoundLeaf, BoundTerm, query_tree, terms_of
 from certa_core.text.query.binding import EDIT_FACTOR
 from certa_core.text.query.clause import BEST, COMBINE, MUST, MUST_NOT, NEGATIVE, SHOULD
 from certa_model.call import Call
@@ -62,7 +62,9 @@ class _Explainer:
             scored = (_word(bound, word, terms, counts) for word, terms in words)
             parts = [part for part in scored if part]
             score = leaf.boost * sum(part.score for part in parts)
-            found.append(Explanation(score, what, parts) if len(parts) >= needed and hit in allowed else None)
+            found.append(
+                Explanation(score, what, parts) if len(parts) >= needed and hit in allowed else None
+            )
         return found
 
     def _phrase_hits(self, bound: BoundLeaf) -> set[int]:
@@ -81,7 +83,9 @@ class _Explainer:
         found: Explanations = []
         for hit in range(self._hit_count):
             parts = []
-            for bound, terms, (_, scale, _) in zip(fields, choices, node.group.children, strict=True):
+            for bound, terms, (_, scale, _) in zip(
+                fields, choices, node.group.children, strict=True
+            ):
                 counts = self._counts(bound.leaf.column)[hit]
                 if tf := max((counts[term.text] for term in terms), default=0):
                     norm, facts = _norm(bound, counts)
@@ -97,7 +101,9 @@ def _term_counts(texts: HitTexts) -> list[Counter[str]]:
     return [Counter(filter(None, texts.terms[start:end])) for start, end in pairwise(texts.firsts)]
 
 
-def _word(bound: BoundLeaf, word: str, terms: list[BoundTerm], counts: Counter[str]) -> Explanation | None:
+def _word(
+    bound: BoundLeaf, word: str, terms: list[BoundTerm], counts: Counter[str]
+) -> Explanation | None:
     """A word scores the best of its terms that the row has."""
     present = [term for term in terms if term.text in counts]
     if not present:
@@ -109,7 +115,9 @@ def _word(bound: BoundLeaf, word: str, terms: list[BoundTerm], counts: Counter[s
         saturated = tf * (bound.index.index.k1 + 1) / (tf + norm)
         parts = [idf, Explanation(saturated, f"tf * (k1 + 1) / (tf + norm), tf={tf}, {facts}")]
         if edits:
-            parts.append(Explanation(EDIT_FACTOR**edits, f"{EDIT_FACTOR:g} for each edit, edits={edits}"))
+            parts.append(
+                Explanation(EDIT_FACTOR**edits, f"{EDIT_FACTOR:g} for each edit, edits={edits}")
+            )
         what = repr(word) if text == word else f"{word!r} as {text!r}"
         score = math.prod(part.score for part in parts)
         scored.append(Explanation(score, f"{what}, the product of", parts))
@@ -123,12 +131,19 @@ def _idf(rows: int, df: int) -> Explanation:
 def _norm(bound: BoundLeaf, counts: Counter[str]) -> tuple[float, str]:
     index, length, average = bound.index.index, counts.total(), bound.index.field.average_length
     norm = index.k1 * (1 - index.b + index.b * length / average)
-    return norm, f"norm={norm:.4g} from len={length}, avglen={average:.4g}, k1={index.k1:g}, b={index.b:g}"
+    return (
+        norm,
+        f"norm={norm:.4g} from len={length}, avglen={average:.4g}, k1={index.k1:g}, b={index.b:g}",
+    )
 
 
 def _best(_: BoundGroup, parts: tuple[Explanation | None, ...]) -> Explanation | None:
     matched = [part for part in parts if part]
-    return Explanation(max(part.score for part in matched), "the best field", matched) if matched else None
+    return (
+        Explanation(max(part.score for part in matched), "the best field", matched)
+        if matched
+        else None
+    )
 
 
 def _sum(node: BoundGroup, parts: tuple[Explanation | None, ...]) -> Explanation | None:
@@ -143,4 +158,6 @@ def _sum(node: BoundGroup, parts: tuple[Explanation | None, ...]) -> Explanation
             optional += role == SHOULD
     if optional < node.group.minimum:
         return None
-    return Explanation(sum(part.score for part in counted), "the sum of the matching clauses", counted)
+    return Explanation(
+        sum(part.score for part in counted), "the sum of the matching clauses", counted
+    )

@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from certa_core.search.gather import column_reader
+from certa_core.search.inspection import BoundGroup, BoundLeaf, query_tree, read_words, terms_of
 from certa_core.snapshot import Snapshot
 from certa_core.text.analysis.analyzer import GAP
-from certa_core.text.inspection import BoundGroup, BoundLeaf, query_tree, read_words, terms_of
 from certa_core.text.query.clause import MUST, SHOULD
 from certa_core.text.query.planning import Leaf
 from certa_core.text.search import opened_for
@@ -27,7 +27,7 @@ class HitTexts:
     """The words of one column in some hits, end to end. Hit i has those from `firsts[i]` on."""
 
     def __init__(self, snapshot: Snapshot, column: str, addresses: NDArray[np.int64]) -> None:
-        analyzer = opened_for(snapshot, Leaf(column)).analyzer
+        opened = opened_for(snapshot, Leaf(column))
         values = column_reader(snapshot, column).read(addresses)
         if values.get_total_buffer_size() > limits.MAX_HIGHLIGHTED_BYTES:
             raise InvalidArgument(
@@ -38,7 +38,7 @@ class HitTexts:
         strings = values.flatten() if is_list else values
         if not isinstance(strings, pa.LargeStringArray):
             strings = strings.cast(pa.large_string())
-        self.terms, self.places, self._string_firsts = read_words(analyzer, strings)
+        self.terms, self.places, self._string_firsts = read_words(opened, strings)
         self.firsts = self._string_firsts
         if is_list:
             lengths = pc.list_value_length(values).fill_null(0).to_numpy()
@@ -50,7 +50,9 @@ class HitTexts:
     def find(self, terms: Collection[str]) -> list[int]:
         return list(compress(count(), map(terms.__contains__, self.terms)))
 
-    def find_phrases(self, slots: Sequence[Collection[str] | None], slop: int) -> Iterator[list[int]]:
+    def find_phrases(
+        self, slots: Sequence[Collection[str] | None], slop: int
+    ) -> Iterator[list[int]]:
         """Yield the words of the shortest phrase from each start. A slot of None takes any word."""
         offsets = [offset for offset, terms in enumerate(slots) if terms is not None]
         found = [self.find(terms) for terms in slots if terms is not None]
@@ -79,7 +81,9 @@ def find_highlights(
     found: list[dict[str, list[Highlight]]] = [{} for _ in range(len(addresses))]
     for column in columns:
         texts = HitTexts(snapshot, column, addresses)
-        marks = _marked_words(texts, [bound for bound in leaves if bound.leaf.column == column], call)
+        marks = _marked_words(
+            texts, [bound for bound in leaves if bound.leaf.column == column], call
+        )
         # Calling the tuple's own constructor takes a third of the time of calling Highlight.
         places = texts.places.take(marks, axis=0).tolist()
         highlights = list(map(tuple.__new__, repeat(Highlight), places))
@@ -113,7 +117,9 @@ def slots_of(bound: BoundLeaf, call: Call) -> list[set[str] | None]:
         choices = [{term.text for term in terms} for terms in terms_of(bound, call)]
     else:
         choices = [{word} for word in bound.words]
-    return [None if word == GAP else terms for word, terms in zip(bound.words, choices, strict=True)]
+    return [
+        None if word == GAP else terms for word, terms in zip(bound.words, choices, strict=True)
+    ]
 
 
 def _wanted_leaves(node: BoundLeaf | BoundGroup | None) -> Iterator[BoundLeaf]:

@@ -65,9 +65,13 @@ class Source:
         if isinstance(query, Nearest):
             index = self.snapshot.indexes.get(query.field)
             metric = index.metric if isinstance(index, VectorIndex) else query.metric or "l2"
-            return [Explanation(score, f"the {metric} distance in {query.field}") for score in scores]
+            return [
+                Explanation(score, f"the {metric} distance in {query.field}") for score in scores
+            ]
         explained = []
-        for score, found in zip(scores, explain_text(self.snapshot, query, addresses, self.call), strict=True):
+        for score, found in zip(
+            scores, explain_text(self.snapshot, query, addresses, self.call), strict=True
+        ):
             if found is None:
                 raise Internal("a hit's stored text does not match the query; run `certa check`")
             explained.append(found._replace(score=score))

@@ -1,6 +1,7 @@
 """Shows Python the words of some texts and the terms of a query, for highlights and explanations."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import lru_cache
 from itertools import repeat
 from typing import NamedTuple
 
@@ -25,6 +26,8 @@ from certa_model.call import Call
 from certa_model.queries import TextQuery
 
 _SPACE = ord(" ")
+_REMEMBERED_WORDS = 50_000
+_LONGEST_REMEMBERED_WORD = 64
 
 
 class Words(NamedTuple):
@@ -56,13 +59,28 @@ class BoundGroup(NamedTuple):
     children: list["BoundLeaf | BoundGroup"]
 
 
-def read_words(analyzer: Analyzer, strings: pa.Array) -> Words:
+def read_words(opened: OpenedText, strings: pa.Array) -> Words:
     text, ends = string_buffers(strings)
     room = len(text)
     spaced, places = bytearray(2 * room), np.empty((room, 3), np.int32)
     firsts = np.empty(len(ends), np.int64)
     size = _list_words(text, ends, character_classes(), spaced, places, firsts)
-    return Words(analyzer.split_terms(bytes(spaced[:size])), places, firsts.tolist())
+    return Words(_terms(opened, spaced[:size].decode()), places, firsts.tolist())
+
+
+def _terms(opened: OpenedText, spaced: str) -> list[str]:
+    words, index, term = spaced.split(), opened.index, _remembering(opened.analyzer)
+    if spaced.isascii() and not (index.language or index.stop_words or index.synonyms):
+        return words
+    if max(map(len, words), default=0) > _LONGEST_REMEMBERED_WORD:
+        plain = opened.analyzer.term
+        return [term(w) if len(w) <= _LONGEST_REMEMBERED_WORD else plain(w) for w in words]
+    return list(map(term, words))
+
+
+@lru_cache(maxsize=16)
+def _remembering(analyzer: Analyzer) -> Callable[[str], str]:
+    return lru_cache(_REMEMBERED_WORDS)(analyzer.term)
 
 
 def query_tree(snapshot: Snapshot, query: TextQuery) -> BoundLeaf | BoundGroup | None:
@@ -72,7 +90,9 @@ def query_tree(snapshot: Snapshot, query: TextQuery) -> BoundLeaf | BoundGroup |
     return None if shape is None else _with_lines(snapshot, shape, iter(shaper.lines))
 
 
-def _with_lines(snapshot: Snapshot, shape: Leaf | Group, lines: Iterator[bytes]) -> BoundLeaf | BoundGroup:
+def _with_lines(
+    snapshot: Snapshot, shape: Leaf | Group, lines: Iterator[bytes]
+) -> BoundLeaf | BoundGroup:
     if isinstance(shape, Leaf):
         return BoundLeaf(shape, opened_for(snapshot, shape), next(lines).decode().split())
     return BoundGroup(shape, [_with_lines(snapshot, child, lines) for *_, child in shape.children])
