@@ -11,6 +11,7 @@ from benchmarks.data import data_path
 from benchmarks.text.corpora import PASSAGES, Corpus
 from benchmarks.text.run import Run
 from certa_client import Collection, TextIndex, VectorIndex
+from certa_model.indexes import Index
 
 # Prices are uniform below this, in no relation to the order of rows, and hardly any two are equal.
 PRICES = 10**9
@@ -46,7 +47,7 @@ def vector_collection(run: Run, corpus: Corpus) -> Collection:
         rows = corpus.table(["body", "price"])
         base = np.load(data_path("vectors/passages/base.npy"), mmap_mode="r")[: len(rows)]
         vectors = pa.FixedSizeListArray.from_arrays(base.ravel(), base.shape[1])
-        indexes = [TextIndex("body"), VectorIndex("embedding", metric="cosine")]
+        indexes: list[Index] = [TextIndex("body"), VectorIndex("embedding", metric="cosine")]
         rows = rows.append_column("embedding", vectors)
         run.database.create_collection(name, rows, "id", indexes).optimize()
     return run.database.collection(name)

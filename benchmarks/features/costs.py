@@ -1,5 +1,6 @@
 """What each feature adds to a search, one embedded `search()` call at a time."""
 
+import random
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -23,6 +24,7 @@ from certa_model.cursor import DEFAULT_HYBRID_DEPTH
 
 _QUERIES = 100
 _PAGES = 10
+_rng = random.Random(42)
 # Takes the number of a query, and does one call's work.
 Work = Callable[[int], object]
 
@@ -142,11 +144,8 @@ def _with_operators(text: str) -> str:
     return f'"{" ".join(words[:2])}" {" ".join(words[2:])} +{last} -not'
 
 
-_rng = np.random.default_rng(42)
-
-
 def _fresh_filter(share: float) -> str:
-    lowest = int(_rng.integers(PRICES * (1 - share)))
+    lowest = _rng.randrange(int(PRICES * (1 - share)))
     return price_filter(lowest, lowest + int(share * PRICES))
 
 

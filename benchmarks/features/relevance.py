@@ -16,6 +16,7 @@ from benchmarks.text.run import Run
 from benchmarks.text.workloads import misspelt
 from certa_client import Collection, Hybrid, Match, Nearest, TextIndex, VectorIndex
 from certa_client.embedding.model import load_model
+from certa_model.indexes import Index
 
 _MODEL = "Xenova/all-MiniLM-L6-v2"
 
@@ -57,7 +58,10 @@ def _papers(run: Run) -> Collection:
         rows = SCIFACT.table(["paper", "body"])
         matrix = _embedded("scifact-papers", rows["body"].to_pylist())
         vectors = pa.FixedSizeListArray.from_arrays(matrix.ravel(), matrix.shape[1])
-        indexes = [TextIndex("body", language="english"), VectorIndex("embedding", "cosine")]
+        indexes: list[Index] = [
+            TextIndex("body", language="english"),
+            VectorIndex("embedding", "cosine"),
+        ]
         run.database.create_collection(
             name, rows.append_column("embedding", vectors), "paper", indexes
         )

@@ -21,8 +21,8 @@ MEANINGS = {
     '"red wool"': phrase("red wool"),
     "“red wool”~1": phrase("red wool", 1),
     '("red wool")': phrase("red wool"),
-    '+red +"long coat" silk -blue': Bool(
-        [anywhere("red"), phrase("long coat")], [anywhere("silk")], [anywhere("blue")]
+    '+red +"wool" silk -blue': Bool(
+        [anywhere("red"), phrase("wool")], [anywhere("silk")], [anywhere("blue")]
     ),
     'coat -"long coat"': Bool(should=[anywhere("coat")], must_not=[phrase("long coat")]),
     "title:red": Match("red", "title"),

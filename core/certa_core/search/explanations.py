@@ -77,8 +77,8 @@ class _Explainer:
         fields = [child for child in node.children if isinstance(child, BoundLeaf)]
         choices = [terms_of(bound, self._call)[0] for bound in fields]
         df = max((term.df for terms in choices for term in terms), default=0)
-        idf = _idf(max(bound.index.field.row_count for bound in fields), df)
-        k1, boost = fields[0].index.index.k1, node.group.boost
+        idf = _idf(max(bound.opened.field.row_count for bound in fields), df)
+        k1, boost = fields[0].opened.index.k1, node.group.boost
         what = f"{fields[0].words[0]!r} over fields: {boost:g} * idf * (k1 + 1) * sum / (sum + 1), k1={k1:g}"
         found: Explanations = []
         for hit in range(self._hit_count):
@@ -108,11 +108,11 @@ def _word(
     present = [term for term in terms if term.text in counts]
     if not present:
         return None
-    idf, (norm, facts) = _idf(bound.index.field.row_count, present[0].df), _norm(bound, counts)
+    idf, (norm, facts) = _idf(bound.opened.field.row_count, present[0].df), _norm(bound, counts)
     scored = []
     for text, edits, _ in present:
         tf = counts[text]
-        saturated = tf * (bound.index.index.k1 + 1) / (tf + norm)
+        saturated = tf * (bound.opened.index.k1 + 1) / (tf + norm)
         parts = [idf, Explanation(saturated, f"tf * (k1 + 1) / (tf + norm), tf={tf}, {facts}")]
         if edits:
             parts.append(
@@ -129,7 +129,7 @@ def _idf(rows: int, df: int) -> Explanation:
 
 
 def _norm(bound: BoundLeaf, counts: Counter[str]) -> tuple[float, str]:
-    index, length, average = bound.index.index, counts.total(), bound.index.field.average_length
+    index, length, average = bound.opened.index, counts.total(), bound.opened.field.average_length
     norm = index.k1 * (1 - index.b + index.b * length / average)
     return (
         norm,

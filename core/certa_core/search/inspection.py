@@ -49,7 +49,7 @@ class BoundTerm(NamedTuple):
 
 class BoundLeaf(NamedTuple):
     leaf: Leaf
-    index: OpenedText
+    opened: OpenedText
     # As typed, with GAP for each dropped word.
     words: list[str]
 
@@ -103,7 +103,7 @@ def terms_of(bound: BoundLeaf, call: Call) -> list[list[BoundTerm]]:
     nodes, line = plan_of_shape(bound.leaf).nodes, " ".join(bound.words).encode()
     facts = np.empty((len(bound.words) + bound.leaf.max_expansions, 3), np.int64)
     text = bytearray(4 * len(line) + 64 * len(facts))
-    while (size := with_arena(_list_terms, nodes, bound.index.field, line, call, facts, text)) < 0:
+    while (size := with_arena(_list_terms, nodes, bound.opened.field, line, call, facts, text)) < 0:
         text = bytearray(8 * len(text))
     call.check()
     # The kernel numbers distinct words as they first appear. An unfinished last word is its own.
