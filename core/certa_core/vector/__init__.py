@@ -6,8 +6,10 @@ from typing import Any
 import pyarrow as pa
 
 from certa_core.native.compiler import load_kernels
-from certa_core.snapshot import BuildJob, IndexData, Snapshot
+from certa_core.snapshot import Snapshot
+from certa_core.vector.model import VERSION
 from certa_core.vector.opened import OpenedVectors
+from certa_core.vector.pipeline import build
 from certa_core.vector.search import check_vector_type, search_vectors
 from certa_model.indexes import VectorIndex
 
@@ -18,12 +20,8 @@ def check_column(index: VectorIndex, column_type: pa.DataType) -> None:
     check_vector_type(index.column, column_type)
 
 
-def build(index: VectorIndex, job: BuildJob) -> IndexData | None:
-    return None
-
-
 def is_current(index: VectorIndex, meta: Mapping[str, Any]) -> bool:
-    return False
+    return meta.get("version") == VERSION
 
 
 def open_index(

@@ -1,4 +1,8 @@
-"""The kernel that answers a batch of like queries over every segment."""
+"""The kernel that answers a batch of like queries over every segment.
+
+It uses the indexes where that is expected to cost less than an exact scan of the allowed rows. A
+query that turns out to cost more, or ends short of k hits, is scanned exactly after all.
+"""
 
 import math
 
@@ -9,12 +13,19 @@ from certa_core.native.memory import Arena, take
 from certa_core.ranking import SegmentKeys, drain, new_top
 from certa_core.vector.columns import Column
 from certa_core.vector.distances import COSINE, Query, squared_length
-from certa_core.vector.exact import Allowed, scan_exactly
+from certa_core.vector.effort import DEPTHS, Effort, choose_effort
+from certa_core.vector.exact import SCANNED_ROW_BYTES, Allowed, scan_exactly
+from certa_core.vector.probing import UNLIMITED, Family, new_prober, probe_family
 from certa_model.call import Call
 
 # Queries in progress at once share each read of a row, and keep about this much between them.
 _MOST_TOGETHER = 512
 _BYTES_TOGETHER = 4 << 20
+# What using an index costs before its first entry, besides its centroids, as bytes of a scan.
+_START_BYTES = 64 << 10
+# With `nprobes` or `refine`, these stand in for what calibration would choose.
+_EXPERT_CAUTION = 2.5
+_EXPERT_BEAM = 8
 
 
 class Request(Struct):
@@ -27,6 +38,9 @@ class Request(Struct):
     # Zero where they are not given.
     nprobes: int
     refine: int
+    # For calibration: if not empty, the effort to use, and where to put each query's work.
+    trial: Span[Effort]
+    works: Span[f64]
 
 
 class Searchable(Struct):
@@ -36,6 +50,9 @@ class Searchable(Struct):
     # Per segment; one that is older than the column has no rows here.
     columns: Span[Column]
     keys: Span[SegmentKeys]
+    families: Span[Family]
+    # The segments that are in no family.
+    unindexed: Span[i64]
 
 
 @step
@@ -56,9 +73,82 @@ def _begin(query: Query, vector: Span[f32], max_distance: float) -> bool:
     for i in range(len(vector)):
         doubles[i] = vector[i]
     query.vector, query.squared_length = vector, squared_length(vector)
-    query.top.floor = -max_distance
+    query.top.floor, query.work, query.needs_scan = -max_distance, 0, False
     undirected = query.metric == COSINE and query.squared_length == 0
     return math.isfinite(query.squared_length) and not undirected
+
+
+@step
+def _plan(family: Family, request: Request, rows: int, k: int, effort: Effort) -> bool:
+    """Choose the effort for a family with `rows` allowed rows. Say whether the caller fixed it."""
+    depth = k * max(1.0, family.calibrated_rows / rows)
+    choose_effort(family.efforts, request.recall, depth, effort)
+    if request.nprobes or request.refine:
+        effort.caution = _EXPERT_CAUTION
+        effort.beam = depth * (request.refine or _EXPERT_BEAM)
+    return request.nprobes > 0 or request.refine > 0
+
+
+@step
+def _search_family(
+    arena: Arena,
+    data: Searchable,
+    family: Family,
+    request: Request,
+    allowed: Span[Allowed],
+    queries: Span[Query],
+    call: Call,
+) -> bool:
+    """Search a family through its index and return True, or return False if a scan is better."""
+    rows, k, used = 0, queries[0].top.k, arena.used
+    for segment in family.segments:
+        rows += allowed[segment].count
+    if request.exact or rows == 0:
+        return False
+    effort, budget = take(arena, Effort, 1)[0], math.inf
+    if len(request.trial):
+        effort = request.trial[0]
+    elif not _plan(family, request, rows, k, effort):
+        row_bytes = data.dimensions * data.columns[family.segments[0]].item_bytes
+        budget = f64(rows * (row_bytes + SCANNED_ROW_BYTES))
+        if not effort.work + len(family.centroids.panel.codes) / 2 + _START_BYTES < budget:
+            return False
+    prober = new_prober(arena, family, data.columns, k)
+    prober.effort, prober.allowed, prober.call = effort, allowed, call
+    prober.nprobes = request.nprobes
+    probe_family(arena, prober, queries, k * request.refine or UNLIMITED, 2 * budget)
+    arena.used = used
+    return True
+
+
+@step
+def _search_together(
+    arena: Arena,
+    data: Searchable,
+    request: Request,
+    allowed: Span[Allowed],
+    queries: Span[Query],
+    call: Call,
+) -> None:
+    used, approximate = arena.used, False
+    for family in data.families:
+        if _search_family(arena, data, family, request, allowed, queries, call):
+            approximate = True
+        else:
+            scan_exactly(arena, queries, data.columns, family.segments, allowed, call)
+    scan_exactly(arena, queries, data.columns, data.unindexed, allowed, call)
+    again, count = take(arena, Query, len(queries)), 0
+    for query in queries:
+        short = query.top.floor == -math.inf and len(request.trial) == 0
+        if query.needs_scan or (approximate and short):
+            # The floor stands: the scan will find again the rows that set it.
+            query.top.size, again[count] = 0, query
+            count += 1
+    if count:
+        for family in data.families:
+            scan_exactly(arena, again[:count], data.columns, family.segments, allowed, call)
+        scan_exactly(arena, again[:count], data.columns, data.unindexed, allowed, call)
+    arena.used = used
 
 
 @kernel
@@ -77,19 +167,25 @@ def search_batch(
 ) -> int:
     """Fill a ranking. Return the number of a query that is unfit to search for, or else -1."""
     count, size = len(offsets) - 1, data.dimensions
-    states = _new_queries(arena, data, request.metric, count, k)
+    # When to stop is judged by the k-th distance, which says too little if k is very small.
+    kept = k if request.exact or len(data.families) == 0 else max(k, DEPTHS[0])
+    states = _new_queries(arena, data, request.metric, count, kept)
+    hits, hit_keys, scores = take(arena, i64, kept), take(arena, i64, kept), take(arena, f32, kept)
     for first in range(0, count, len(states)):
         queries = states[: min(len(states), count - first)]
         for i in range(len(queries)):
             at = (first + i) * size
             if not _begin(queries[i], vectors[at : at + size], request.max_distance):
                 return first + i
-        for segment in range(len(data.columns)):
-            scan_exactly(arena, queries, data.columns[segment], segment, allowed[segment], call)
+        _search_together(arena, data, request, allowed, queries, call)
         if should_stop(call):
             break
         for i in range(first, first + len(queries)):
-            offsets[i + 1] = drain(queries[i - first].top, addresses, keys, distances, offsets[i])
-    for i in range(offsets[count]):
-        distances[i] = f32(0) - distances[i]
+            at, found = offsets[i], min(k, drain(queries[i - first].top, hits, hit_keys, scores, 0))
+            for j in range(found):
+                addresses[at + j], keys[at + j] = hits[j], hit_keys[j]
+                distances[at + j] = f32(0) - scores[j]
+            offsets[i + 1] = at + found
+            if len(request.works):
+                request.works[i] = queries[i - first].work
     return -1

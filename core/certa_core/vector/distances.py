@@ -29,6 +29,9 @@ class Query(Struct):
     top: TopK
     # Room for one converted vector.
     spare: Span[f32]
+    # What it has cost so far, in bytes read, and whether it gave up on the indexes.
+    work: int
+    needs_scan: bool
 
 
 @step

@@ -3,22 +3,24 @@
 from certa_core.native.bits import low_bits, lowest_one
 from certa_core.native.compiler import step
 from certa_core.native.deadline import should_stop
-from certa_core.native.layout import Span, Struct, i32, u64
-from certa_core.native.memory import Arena, stack
+from certa_core.native.layout import Span, Struct, i32, i64, u64
+from certa_core.native.memory import Arena, stack, take
 from certa_core.ranking import ROW_BITS
-from certa_core.vector.bounds import new_bounds, offer_near_rows
+from certa_core.vector.bounds import Bounds, new_bounds, offer_near_rows
 from certa_core.vector.columns import Column, has_vector, prefetch_vector
 from certa_core.vector.distances import Query, offer_row
 from certa_model.call import Call
 
 # Rounding a row to bytes costs about as much as measuring it this many times.
-FEWEST_BOUNDED_QUERIES = 5
+_FEWEST_BOUNDED_QUERIES = 5
 # With fewer rows than this, rounding the queries does not pay.
 _FEWEST_BOUNDED_ROWS = 256
 # Rows are listed about this many at a time, between looks at the deadline.
 _LISTED_ROWS = 256
 _LIST_ROOM = _LISTED_ROWS + 64
 _ROWS_AHEAD = 6
+# What scanning a row costs beside its own bytes, as bytes read.
+SCANNED_ROW_BYTES = 256
 
 
 class Allowed(Struct):
@@ -54,15 +56,24 @@ def _offer_rows(queries: Span[Query], column: Column, first_address: int, rows: 
 
 @step
 def scan_exactly(
-    arena: Arena, queries: Span[Query], column: Column, segment: int, allowed: Allowed, call: Call
+    arena: Arena,
+    queries: Span[Query],
+    columns: Span[Column],
+    segments: Span[i64],
+    allowed: Span[Allowed],
+    call: Call,
 ) -> None:
-    rows, word, used = stack(i32, _LIST_ROOM), 0, arena.used
-    if len(queries) >= FEWEST_BOUNDED_QUERIES and allowed.count >= _FEWEST_BOUNDED_ROWS:
-        bounds = new_bounds(arena, queries)
+    rows, used, row_count = stack(i32, _LIST_ROOM), arena.used, 0
+    for segment in segments:
+        row_count += allowed[segment].count
+    bounded = len(queries) >= _FEWEST_BOUNDED_QUERIES and row_count >= _FEWEST_BOUNDED_ROWS
+    bounds = new_bounds(arena, queries) if bounded else take(arena, Bounds, 1)[0]
+    for segment in segments:
+        column, word = columns[segment], 0
         while 64 * word < column.row_count and not should_stop(call):
-            count, word = _list_rows(column, allowed, word, rows)
-            offer_near_rows(bounds, column, segment << ROW_BITS, rows[:count])
-    while 64 * word < column.row_count and not should_stop(call):
-        count, word = _list_rows(column, allowed, word, rows)
-        _offer_rows(queries, column, segment << ROW_BITS, rows[:count])
+            count, word = _list_rows(column, allowed[segment], word, rows)
+            if bounded:
+                offer_near_rows(bounds, column, segment << ROW_BITS, rows[:count])
+            else:
+                _offer_rows(queries, column, segment << ROW_BITS, rows[:count])
     arena.used = used

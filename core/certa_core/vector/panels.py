@@ -88,7 +88,7 @@ def place(panel: Panel, number: int, probe: Probe) -> None:
 
 
 @inline
-def _four_levels(levels: Span[i32], group: int) -> Lanes:
+def four_levels(levels: Span[i32], group: int) -> Lanes:
     return recast(splat(levels[group], i32, 16), i8)
 
 
@@ -108,7 +108,7 @@ def _multiply_one(panel: Panel, probe: Probe) -> None:
         codes = panel.codes[first * width :]
         a = b = c = d = splat(0, i32, 16)
         for group in range(len(levels)):
-            four, at = _four_levels(levels, group), 64 * group
+            four, at = four_levels(levels, group), 64 * group
             a = dot_bytes(a, load(codes, at, 64), four)
             b = dot_bytes(b, load(codes, at + size, 64), four)
             c = dot_bytes(c, load(codes, at + 2 * size, 64), four)
@@ -126,13 +126,13 @@ def _multiply_tile(panel: Panel, probes: Span[Probe], first: int) -> None:
     a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = splat(0, i32, 16)
     for group in range(len(a)):
         low, high = load(codes, 64 * group, 64), load(codes, 64 * (group + len(a)), 64)
-        four = _four_levels(a, group)
+        four = four_levels(a, group)
         a0, a1 = dot_bytes(a0, low, four), dot_bytes(a1, high, four)
-        four = _four_levels(b, group)
+        four = four_levels(b, group)
         b0, b1 = dot_bytes(b0, low, four), dot_bytes(b1, high, four)
-        four = _four_levels(c, group)
+        four = four_levels(c, group)
         c0, c1 = dot_bytes(c0, low, four), dot_bytes(c1, high, four)
-        four = _four_levels(d, group)
+        four = four_levels(d, group)
         d0, d1 = dot_bytes(d0, low, four), dot_bytes(d1, high, four)
     _keep(probes[0], panel, first, a0, a1)
     _keep(probes[1], panel, first, b0, b1)

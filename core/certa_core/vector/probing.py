@@ -1,0 +1,219 @@
+"""Searches the segments that share one model: partition by partition, until the query has enough.
+
+Partitions are taken in order of reach: the squared distance of the centroid plus half the
+partition's spread. Before each, the query works out its pressure to stop,
+
+    entries scanned * (reach / k-th distance so far) ** 5 * (reach / first reach) ** 5
+
+So a query whose hits are much nearer than the next partition stops at once, and one that lies far
+from everything, with many partitions about as promising, goes on. Calibration finds the pressure
+at which a recall is reached.
+"""
+
+from certa_core.native.compiler import inline, step
+from certa_core.native.deadline import should_stop
+from certa_core.native.lanes import load, store
+from certa_core.native.layout import Span, Struct, f32, f64, i32, i64
+from certa_core.native.memory import Arena, take
+from certa_core.vector.centroids import Centroids, to_distances
+from certa_core.vector.columns import Column
+from certa_core.vector.distances import Query
+from certa_core.vector.effort import Effort
+from certa_core.vector.entries import TRAILER_BYTES, Entries, trailer_of
+from certa_core.vector.estimates import Estimator, new_estimator, set_partition, set_query
+from certa_core.vector.exact import Allowed
+from certa_core.vector.flat import blocks_from, prefetch_start, scan_entries
+from certa_core.vector.graph import DEGREE, new_walk, walk_graph
+from certa_core.vector.panels import BLOCK, PROBE_LEVELS, Probe, multiply, new_probes, round_into
+from certa_core.vector.pool import (
+    MOST_ADDED,
+    RANDOM_ACCESS_BYTES,
+    Pool,
+    admit,
+    measure_best,
+    new_pool,
+    restart_pool,
+)
+from certa_core.vector.quantizers import Quantizer
+from certa_core.vector.smallest import GONE, MOST_TAKEN, MOST_WANTED, place_of_least, take_smallest
+from certa_core.vector.space import Space, project_query
+from certa_model.call import Call
+
+_QUERIES_TOGETHER = 8
+_FIRST_WANTED = 20
+# What starting on a partition costs, as entries.
+_PARTITION_ENTRIES = 32
+UNLIMITED = 1 << 60
+
+
+class Partitions(Struct):
+    """One segment's index."""
+
+    entries: Entries
+    # Where each partition's entries start, and where the last one's end.
+    starts: Span[i32]
+    # Empty for the flat sub-index. `graph_starts` counts lines of DEGREE links.
+    links: Span[i32]
+    graph_starts: Span[i32]
+
+
+class Family(Struct):
+    """The segments that share a model."""
+
+    space: Space
+    centroids: Centroids
+    quantizer: Quantizer
+    members: Span[Partitions]
+    segments: Span[i64]
+    # The table of efforts, which was measured on `calibrated_rows` rows.
+    efforts: Span[f32]
+    calibrated_rows: int
+    row_count: int
+
+
+class Prober(Struct):
+    family: Family
+    effort: Effort
+    allowed: Span[Allowed]
+    call: Call
+    # Zero unless the caller fixes the number of partitions.
+    nprobes: int
+    estimator: Estimator
+    pool: Pool
+    # Each partition's reach, until it is moved to the queue.
+    reaches: Span[f32]
+    queue: Span[i32]
+    queued_reaches: Span[f32]
+
+
+@step
+def _walk_partition(prober: Prober, member: int, partition: int) -> None:
+    part, pool, segment = prober.family.members[member], prober.pool, prober.family.segments[member]
+    first, count = part.starts[partition], part.starts[partition + 1] - part.starts[partition]
+    beam = int(min(max(prober.effort.beam, pool.query.top.k), count))
+    walk = new_walk(pool.arena, count, beam)
+    walk.building, walk.first = False, first
+    walk.estimator, walk.entries = prober.estimator, part.entries
+    walk_graph(walk, part.links[part.graph_starts[partition] * DEGREE :], count, count, beam)
+    pool.query.work += walk.visits * (part.entries.code_bytes + RANDOM_ACCESS_BYTES)
+    for start in range(0, walk.size, MOST_ADDED):
+        added = min(MOST_ADDED, walk.size - start)
+        for i in range(added):
+            pool.estimates[pool.size + i] = walk.distances[start + i]
+            pool.tags[i] = trailer_of(part.entries, first + walk.nodes[start + i])[BLOCK]
+        admit(pool, added, segment, prober.allowed[segment])
+
+
+@step
+def _scan_partition(prober: Prober, member: int, partition: int, next_partition: int) -> None:
+    part, pool, segment = prober.family.members[member], prober.pool, prober.family.segments[member]
+    first, last = part.starts[partition], part.starts[partition + 1]
+    for start in range(first, last, MOST_ADDED):
+        end = min(start + MOST_ADDED, last)
+        following = blocks_from(part.entries, end if end < last else part.starts[next_partition])
+        added = scan_entries(prober.estimator, part.entries, start, end, following, pool)
+        admit(pool, added, segment, prober.allowed[segment])
+    pool.query.work += (last - first) * (part.entries.code_bytes + TRAILER_BYTES)
+
+
+@step
+def _search_partition(prober: Prober, partition: int, reach: float, next_partition: int) -> int:
+    """Add a partition's promising entries to the pool, and return how many it has in all."""
+    family, count = prober.family, 0
+    distance = max(0.0, reach - family.centroids.spreads[partition] / 2)
+    set_partition(prober.estimator, distance, prober.effort.caution)
+    for member in range(len(family.members)):
+        part = family.members[member]
+        size = part.starts[partition + 1] - part.starts[partition]
+        if size and prober.allowed[family.segments[member]].count:
+            if len(part.links):
+                _walk_partition(prober, member, partition)
+            else:
+                _scan_partition(prober, member, partition, next_partition)
+        count += size
+    return count
+
+
+@inline
+def _has_enough(prober: Prober, probed: int, scanned: float, reach: float, first: float) -> bool:
+    bar = prober.pool.bar
+    if prober.nprobes or bar == GONE:
+        return probed >= prober.nprobes and bar < GONE
+    ratio = f64(reach) * reach / max(f64(bar) * first, 1e-60)
+    return scanned * ratio * (ratio * ratio) * (ratio * ratio) > prober.effort.patience
+
+
+@step
+def _start_queue(prober: Prober, probe: Probe) -> None:
+    """Queue the nearest centroid, whatever its reach: it holds any row equal to the query."""
+    centroids = prober.family.centroids
+    reaches = prober.reaches = to_distances(centroids, probe)
+    nearest = place_of_least(reaches)
+    part = prober.family.members[0]
+    prefetch_start(blocks_from(part.entries, part.starts[nearest]))
+    for i in range(0, len(reaches), 16):
+        store(reaches, i, load(reaches, i, 16) + load(centroids.spreads, i, 16) * f32(0.5))
+    prober.queue[0], prober.queued_reaches[0] = nearest, reaches[nearest]
+    reaches[nearest] = GONE
+
+
+@step
+def _probe(prober: Prober, query: Query, budget: float) -> None:
+    family, pool, queue, reaches = prober.family, prober.pool, prober.queue, prober.queued_reaches
+    # Counted as if there were as many rows as in calibration.
+    weight = family.calibrated_rows / family.row_count
+    at, queued, probed, scanned, next_round, first = 0, 1, 0, 0.0, 0.0, reaches[0]
+    while at < queued:
+        partition, reach = queue[at], reaches[at]
+        first = min(first, reach)
+        if probed and _has_enough(prober, probed, scanned, reach, first):
+            break
+        if query.work > budget or should_stop(prober.call):
+            query.needs_scan = True
+            return
+        at += 1
+        if at == queued:
+            wanted = MOST_WANTED if probed else _FIRST_WANTED
+            at, queued = 0, take_smallest(prober.reaches, wanted, queue, reaches)
+        following = queue[at] if queued else partition
+        scanned += weight * _search_partition(prober, partition, reach, following)
+        scanned += _PARTITION_ENTRIES
+        probed += 1
+        if scanned >= next_round or pool.bar == GONE:
+            measure_best(pool, query.top.k)
+            next_round = 2 * scanned
+    measure_best(pool, UNLIMITED)
+
+
+@step
+def new_prober(arena: Arena, family: Family, columns: Span[Column], k: int) -> Prober:
+    prober = take(arena, Prober, 1)[0]
+    prober.family, prober.pool = family, new_pool(arena, family.space, columns, k)
+    prober.estimator = new_estimator(arena, family.quantizer, family.space.width)
+    prober.queue, prober.queued_reaches = take(arena, i32, MOST_TAKEN), take(arena, f32, MOST_TAKEN)
+    return prober
+
+
+@step
+def probe_family(
+    arena: Arena, prober: Prober, queries: Span[Query], allowance: int, budget: float
+) -> None:
+    """Search for each query, unless it costs more than `budget`: then mark it for an exact scan."""
+    space, panel = prober.family.space, prober.family.centroids.panel
+    together, size = min(_QUERIES_TOGETHER, len(queries)), 2 * space.width
+    probes = new_probes(arena, together, space.width, len(panel.steps))
+    rooms, used = take(arena, f32, together * size), arena.used
+    for first in range(0, len(queries), together):
+        count = min(together, len(queries) - first)
+        for i in range(count):
+            point = project_query(space, queries[first + i], rooms[i * size :])
+            round_into(probes[i], point, PROBE_LEVELS)
+        multiply(panel, probes[:count])
+        for i in range(count):
+            query = queries[first + i]
+            if not query.needs_scan:
+                _start_queue(prober, probes[i])
+                set_query(prober.estimator, rooms[i * size : i * size + space.width], probes[i])
+                restart_pool(prober.pool, query, allowance)
+                _probe(prober, query, budget)
+                arena.used = used

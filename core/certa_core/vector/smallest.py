@@ -1,0 +1,82 @@
+"""Takes the smallest few of many numbers, with hardly a branch that depends on them."""
+
+import math
+
+from certa_core.native.bits import count_ones, float_bits, lowest_one
+from certa_core.native.compiler import inline, step
+from certa_core.native.lanes import load, minimum, splat, store
+from certa_core.native.layout import Span, f32, i32
+from certa_core.native.memory import stack
+from certa_core.vector.instructions import least
+
+# The numbers come in whole rows of this many, filled up with GONE.
+ROW = 64
+GONE = f32(math.inf)
+MOST_WANTED = 40
+MOST_TAKEN = 128
+_LARGEST = f32(3e38)
+
+
+@inline
+def _column_minima(values: Span[f32], minima: Span[f32]) -> None:
+    lowest = splat(_LARGEST, f32, ROW)
+    for first in range(0, len(values), ROW):
+        lowest = minimum(load(values, first, ROW), lowest)
+    store(minima, 0, lowest)
+
+
+@step
+def place_of_least(values: Span[f32]) -> int:
+    minima = stack(f32, ROW)
+    _column_minima(values, minima)
+    lowest = least(load(minima, 0, ROW))
+    at = lowest_one(load(minima, 0, ROW) == lowest)
+    while at + ROW < len(values) and values[at] != lowest:
+        at += ROW
+    return at
+
+
+@step
+def _gather(values: Span[f32], minima: Span[f32], wanted: int, places: Span[i32]) -> int:
+    """List the places of all values up to the wanted-th of the minima, so at least that many."""
+    columns, limit = load(minima, 0, ROW), -_LARGEST
+    for candidate in minima:
+        limit = max(limit, candidate if count_ones(columns < candidate) < wanted else -_LARGEST)
+    count = 0
+    for first in range(0, len(values), ROW):
+        within = load(values, first, ROW) <= limit
+        while within:
+            if count == MOST_TAKEN:
+                return count
+            places[count] = first + lowest_one(within)
+            count += 1
+            within &= within - 1
+    return count
+
+
+@step
+def take_smallest(values: Span[f32], wanted: int, places: Span[i32], taken: Span[f32]) -> int:
+    """Move the smallest values to `taken`, ascending, leaving GONE. Return how many, or 0 at the end.
+
+    That is about `wanted`, which may be up to MOST_WANTED, and never more than MOST_TAKEN. Values
+    that agree to five digits may come in either order.
+    """
+    minima, found, keys = stack(f32, ROW), stack(i32, MOST_TAKEN), stack(i32, MOST_TAKEN)
+    _column_minima(values, minima)
+    while True:
+        count = _gather(values, minima, wanted, found)
+        if count < MOST_TAKEN or wanted == 1:
+            break
+        wanted >>= 1
+    store(keys, 0, splat(2**31 - 1, i32, MOST_TAKEN))
+    for i in range(count):
+        bits = float_bits(values[found[i]])
+        ordered = bits if bits < 2**31 else 2**31 - 1 - bits
+        keys[i] = ordered & -MOST_TAKEN | i
+    for i in range(count):
+        rank = count_ones(load(keys, 0, ROW) < keys[i])
+        if count > ROW:
+            rank += count_ones(load(keys, ROW, ROW) < keys[i])
+        places[rank], taken[rank] = found[i], values[found[i]]
+        values[found[i]] = GONE
+    return count
