@@ -28,9 +28,10 @@ const rows = products.map(([id, title, price]) => ({
   fields: { id: { intValue: id }, title: { stringValue: title }, price: { doubleValue: price } },
 }));
 
-// A load is a stream: further messages could carry more rows, and all commit together.
+// A load is a stream. More messages could carry more rows; nothing is stored until one commits.
 const load = client.createCollection();
-load.end({ collection, key: "id", indexes: [{ text: { column: "title" } }], rows: { values: rows } });
+load.write({ collection, key: "id", indexes: [{ text: { column: "title" } }] });
+load.end({ rows: { values: rows }, commit: true });
 for await (const reply of load) {
   if (!reply.progress) console.log(`Stored ${reply.rowCount} rows`);
 }
