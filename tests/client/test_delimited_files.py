@@ -96,8 +96,7 @@ def test_values_come_back_as_they_were_meant(load, cells, values):
     assert list(map(type, loaded)) == list(map(type, values))
 
 
-def test_a_type_that_shows_late_applies_to_the_whole_column(load, monkeypatch):
-    monkeypatch.setattr("certa_client.loading.delimited.BATCH_BYTES", 2_000)
+def test_a_type_that_shows_late_applies_to_the_whole_column(load):
     early = "".join(f"{key},{key},{key},\n" for key in range(5_000))
     rows = load(f"id,size,code,note\n{early}5000,0.5,A7,late\n")
     assert rows[1] == {"id": 1, "size": 1.0, "code": "1", "note": None}
@@ -128,6 +127,11 @@ def test_a_doubtful_file_is_refused_with_its_cause(load, embedded_db, name, cont
     with pytest.raises(InvalidArgument, match=f"rows.csv.*{message}"):
         load(content)
     assert name not in embedded_db.list_collections()
+
+
+def test_rows_too_long_for_the_first_memory_limit_still_load(load, monkeypatch):
+    monkeypatch.setattr("certa_client.loading.delimited._FIRST_MEMORY_LIMIT_MIB", 8)
+    assert load(CLEAN) == ROWS
 
 
 def test_a_truncated_archive_is_refused(load):

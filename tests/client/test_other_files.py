@@ -36,7 +36,7 @@ def write_gzipped_parquet(table, path):
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr("certa_client.loading.json_lines.BATCH_BYTES", 40)
+    monkeypatch.setattr("certa_client.loading.json_lines._BLOCK_CHARACTERS", 10)
 
 
 @pytest.mark.parametrize(

@@ -14,11 +14,14 @@ import pyarrow.compute as pc
 
 from certa_client.display import counted
 from certa_client.loading.cells import CELL_TYPES
-from certa_client.loading.context import BATCH_BYTES, Load
+from certa_client.loading.context import Load
 from certa_model.errors import InvalidArgument, shown
 
 _SAMPLE_LINES = 200
 _MAX_TITLE_ROWS = 20
+# DuckDB keeps all that it has read until it meets its memory limit, yet needs one batch at once.
+_BATCH_ROWS = 2_048
+_FIRST_MEMORY_LIMIT_MIB = 256
 _MAX_ROW_BYTES = 32 << 20
 # Lines of spaces alone count as rejects too, which is why one is not enough.
 _MAX_REJECTS = 100_000
@@ -31,12 +34,6 @@ _SNIFF = """
     SELECT Delimiter, len(Columns) FROM sniff_csv($path, quote = $quote, escape = $quote,
         comment = '', all_varchar = true, null_padding = true, strict_mode = false,
         max_line_size = $row_bytes, buffer_size = $row_bytes)
-"""
-_READ = """
-    FROM read_csv($path, columns = $columns, delim = $delimiter, quote = $quote, escape = $quote,
-        auto_detect = false, header = false, new_line = '\\n', hive_partitioning = false,
-        max_line_size = $row_bytes, buffer_size = $row_bytes, parallel = false,
-        store_rejects = true, rejects_limit = $rejects)
 """
 _FIRST_REJECT = r"""
     SELECT line_byte_position, csv_line, error_type, error_message FROM reject_errors
@@ -60,7 +57,6 @@ class DelimitedFile:
             body.writelines(head[self._header_line :])
             shutil.copyfileobj(text, body, 1 << 20)
             body.write(f"\n{self._delimiter.join([_END] * len(header))}\n")
-        self._batch_rows = max(1, BATCH_BYTES * len(head) // sum(map(len, head)))
         self._width = len(header)
         # pandas leaves the index that it writes unnamed.
         header[0] = header[0].strip() or "column_1"
@@ -68,9 +64,9 @@ class DelimitedFile:
         names = load.expected.spell([header[place].strip() for place in named])
         self._places = dict(zip(names, named, strict=True))
         self._columns = {name: load.text_column(name, CELL_TYPES) for name in names}
-        self.row_count = 0
-        for cells in self._cells():
-            self._observe(cells)
+        self._memory_limit_mib = _FIRST_MEMORY_LIMIT_MIB
+        while not self._check_rows():
+            self._memory_limit_mib *= 2
 
     def schema(self) -> pa.Schema:
         return pa.schema((name, column.decide()) for name, column in self._columns.items())
@@ -125,17 +121,26 @@ class DelimitedFile:
 
     def _cells(self) -> Iterator[list[pa.Array]]:
         """Yield the columns of each batch as text, without padding or blank rows."""
-        given = {
-            "path": str(self._body),
-            "columns": {f"c{place}": "VARCHAR" for place in range(self._width)},
-            "delimiter": self._delimiter,
-            "quote": self._quote,
-            "row_bytes": _MAX_ROW_BYTES,
-            "rejects": _MAX_REJECTS,
-        }
         with _duckdb() as connection:
+            connection.execute(f"SET memory_limit = '{self._memory_limit_mib}MiB'")
+            rows = connection.read_csv(
+                str(self._body),
+                columns={f"c{place}": "VARCHAR" for place in range(self._width)},
+                delimiter=self._delimiter,
+                quotechar=self._quote,
+                escapechar=self._quote,
+                lineterminator="\\n",
+                auto_detect=False,
+                header=False,
+                hive_partitioning=False,
+                max_line_size=_MAX_ROW_BYTES,
+                buffer_size=_MAX_ROW_BYTES,
+                parallel=False,
+                store_rejects=True,
+                rejects_limit=_MAX_REJECTS,
+            )
             has_ended = False
-            for batch in connection.sql(_READ, params=given).to_arrow_reader(self._batch_rows):
+            for batch in rows.to_arrow_reader(_BATCH_ROWS):
                 if has_ended := batch[0][-1].as_py() == _END:
                     batch = batch[:-1]
                 yield _without_blank_rows([_trimmed(column) for column in batch.columns])
@@ -145,6 +150,21 @@ class DelimitedFile:
         if not has_ended:
             line = self._first_line(lambda cells: bool(cells) and _END in cells[-1])
             raise InvalidArgument(f"{self.path}, line {line}: {_UNCLOSED}")
+
+    def _check_rows(self) -> bool:
+        """Observe every row, unless they are too long for the memory limit."""
+        self.row_count = 0
+        try:
+            for cells in self._cells():
+                self._observe(cells)
+        except (InvalidArgument, OSError) as error:
+            could_hold_all = self._memory_limit_mib << 20 > 4 * self._body.stat().st_size + (
+                1 << 28
+            )
+            if could_hold_all or not str(error).startswith("Out of Memory Error"):
+                raise
+            return False
+        return True
 
     def _observe(self, cells: list[pa.Array]) -> None:
         for place in sorted(set(range(self._width)) - set(self._places.values())):

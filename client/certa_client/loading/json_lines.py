@@ -12,10 +12,12 @@ import pyarrow.json
 
 from certa_client.loading.cells import TIME_TYPES, TextColumn
 from certa_client.loading.columns import merge_schemas
-from certa_client.loading.context import BATCH_BYTES, Load
+from certa_client.loading.context import Load
 from certa_model.errors import InvalidArgument, shown
 
 _Result = TypeVar("_Result")
+# Small enough that a block stays in the processor's cache while it is decoded and parsed.
+_BLOCK_CHARACTERS = 1 << 20
 _LAST_EXACT_FLOAT = 2**53
 
 
@@ -30,8 +32,8 @@ class JsonLinesFile:
         # Arrow rounds these into floats from 2^63 on, or when the column also holds a fraction.
         # Read as uint64, they stay exact or are refused.
         self._long_integers: set[str] = set()
-        for first_line, lines in self._blocks():
-            self._observe(*self._parsed(self._infer, first_line, lines))
+        for first_line, block in self._blocks():
+            self._observe(*self._parsed(self._infer, first_line, block))
         self._raw = pa.schema(
             field.with_type(pa.uint64())
             if field.name in self._long_integers and field.type == pa.float64()
@@ -44,8 +46,8 @@ class JsonLinesFile:
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         schema = self.schema()
-        for first_line, lines in self._blocks():
-            table = self._parsed(lambda part: _read(part, self._raw), first_line, lines)
+        for first_line, block in self._blocks():
+            table = self._parsed(lambda part: _read(part, self._raw), first_line, block)
             for batch in table.to_batches():
                 columns = [
                     self._strings[name].parse(batch[name], field.type)
@@ -61,21 +63,21 @@ class JsonLinesFile:
         stated = self._load.stated_type(self._names[field.name])
         return field.type if stated is None or pa.types.is_nested(stated) else stated
 
-    def _blocks(self) -> Iterator[tuple[int, list[str]]]:
+    def _blocks(self) -> Iterator[tuple[int, str]]:
         first_line = 1
         with self._load.open_text(self.path) as text:
-            while lines := text.readlines(BATCH_BYTES):
-                yield first_line, lines
-                first_line += len(lines)
+            while block := text.read(_BLOCK_CHARACTERS) + text.readline():
+                yield first_line, block
+                first_line += block.count("\n")
 
-    def _infer(self, lines: list[str]) -> tuple[pa.Table, pa.Schema]:
-        table = _read(lines, None)
+    def _infer(self, block: str) -> tuple[pa.Table, pa.Schema]:
+        table = _read(block, None)
         schema = pa.schema(map(_with_times_as_text, table.schema))
         if not schema.equals(table.schema):
-            table = _read(lines, schema)
+            table = _read(block, schema)
         for field in schema:
             if field.type in (pa.int64(), pa.float64()) and _has_long_integers(
-                table, field.name, lines
+                table, field.name, block
             ):
                 self._long_integers.add(field.name)
         return table, merge_schemas([self._raw, schema])
@@ -94,21 +96,20 @@ class JsonLinesFile:
         self.row_count += len(table)
         self._load.call.report("checking rows", self.row_count)
 
-    def _parsed(
-        self, parse: Callable[[list[str]], _Result], first_line: int, lines: list[str]
-    ) -> _Result:
+    def _parsed(self, parse: Callable[[str], _Result], first_line: int, block: str) -> _Result:
         """Parse a block, or name the line at which that first fails."""
 
         def error_through(last: int) -> str:
             try:
-                parse(lines[: last + 1])
+                parse("\n".join(lines[: last + 1]))
             except pa.ArrowException as error:
                 return str(error).rpartition(" in row ")[0] or str(error)
             return ""
 
         try:
-            return parse(lines)
+            return parse(block)
         except pa.ArrowException:
+            lines = block.split("\n")
             last = bisect_left(range(len(lines)), True, key=lambda end: bool(error_through(end)))
             reason = _syntax_fault(lines[last]) or (
                 f"{error_through(last)[:300].rstrip('.')}; a field must keep one type throughout"
@@ -124,8 +125,8 @@ class JsonLinesFile:
         return f"{self.path}, column {shown(name)}"
 
 
-def _read(lines: list[str], schema: pa.Schema | None) -> pa.Table:
-    data = "".join(lines).encode()
+def _read(block: str, schema: pa.Schema | None) -> pa.Table:
+    data = block.encode() or b"\n"
     return pyarrow.json.read_json(
         pa.BufferReader(data),
         pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
@@ -155,8 +156,8 @@ def _with_times_as_text(field: pa.Field) -> pa.Field:
     return field.with_type(pa.string()) if pa.types.is_timestamp(field.type) else field
 
 
-def _has_long_integers(table: pa.Table, name: str, lines: list[str]) -> bool:
+def _has_long_integers(table: pa.Table, name: str, block: str) -> bool:
     if all(abs(end or 0) < _LAST_EXACT_FLOAT for end in pc.min_max(table[name]).as_py().values()):
         return False
-    values = (json.loads(line).get(name) for line in lines if line.strip())
+    values = (json.loads(line).get(name) for line in block.split("\n") if line.strip())
     return any(type(value) is int and abs(value) > _LAST_EXACT_FLOAT for value in values)
