@@ -45,12 +45,12 @@ class Extras(TypedDict, total=False):
 class Collection:
     """A table of rows with its indexes. It holds only a name, so it follows an alias that moves."""
 
-    __slots__ = ("_embeds_nothing", "_service", "name")
+    __slots__ = ("_embeds_text", "_service", "name")
 
     def __init__(self, service: Service, name: str) -> None:
         self._service = service
         self.name = name
-        self._embeds_nothing = False
+        self._embeds_text = False
 
     def __repr__(self) -> str:
         return f"Collection({self.name!r})"
@@ -206,7 +206,6 @@ class Collection:
         """
         check_index(index)
         call = start_call(timeout, progress)
-        self._embeds_nothing = False
         if isinstance(index, VectorIndex) and index.source is not None:
             self._embed_stored_rows(index, index.source, call)
         self._service.create_index(self.name, index, call)
@@ -222,23 +221,23 @@ class Collection:
         self, write: Callable[[str, "pa.RecordBatchReader", Call], int], data: "Data", call: Call
     ) -> int:
         from certa_client.embedding.rows import embed_rows, embedding_indexes
-        from certa_client.loading import Expected, as_files, open_rows
+        from certa_client.loading import Expected, is_in_memory, open_rows
 
-        # Small writes are spared a second call. Should the collection have gained a model since,
-        # it refuses rows that come without their vectors, and the next write asks again.
-        if self._embeds_nothing and as_files(data) is None:
-            indexes, expected = [], Expected(None, [])
-        else:
-            description = self._service.describe(self.name, call)
-            indexes = [described.index for described in description.indexes]
-            expected = Expected(description.key, indexes, description.schema)
-            self._embeds_nothing = not embedding_indexes(indexes)
-        try:
-            with open_rows(data, expected, call) as rows:
-                return write(self.name, embed_rows(rows, indexes, call), call)
-        except FailedPrecondition:
-            self._embeds_nothing = False
-            raise
+        # Most writes need nothing but their rows, and are spared a second call. A collection that
+        # embeds text refuses rows that come without their vectors, and they are sent again below.
+        if is_in_memory(data) and not self._embeds_text:
+            try:
+                with open_rows(data, Expected(None, []), call) as rows:
+                    return write(self.name, rows, call)
+            except FailedPrecondition:
+                described = self._service.describe(self.name, call).indexes
+                if not embedding_indexes(one.index for one in described):
+                    raise
+        description = self._service.describe(self.name, call)
+        indexes = [one.index for one in description.indexes]
+        self._embeds_text = bool(embedding_indexes(indexes))
+        with open_rows(data, Expected(description.key, indexes, description.schema), call) as rows:
+            return write(self.name, embed_rows(rows, indexes, call), call)
 
     def _embed_stored_rows(self, index: VectorIndex, source: str, call: Call) -> None:
         from certa_client.embedding.rows import embed_rows

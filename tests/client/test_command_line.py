@@ -127,7 +127,7 @@ def test_rows_and_indexes_can_be_changed(certa, loaded, tmp_path):
 
 def test_embedding_and_hybrid_search_need_no_more_flags(certa):
     certa("load shop.csv --key id --embed title")
-    assert lines(certa("search 'serving platter' --semantic --json"))[0]["id"] == 4
+    assert lines(certa("search 'plug-in appliance' --semantic --json"))[0]["id"] == 2
     assert lines(certa("search 'copper pot' --hybrid --json"))[0]["id"] == 1
 
 

@@ -2,7 +2,7 @@
 
 A page's blocks run in order, in an empty folder with a copy of examples/. They share the client's
 names and `db`, a connection to a fresh server, which also answers for the default address.
-A line `<!-- not run: why -->` before a block leaves it out.
+A line `<!-- not run: why -->` before a block leaves it out, and so does Docker in it.
 """
 
 import re
@@ -32,7 +32,7 @@ def steps(page):
         left_out, language, code = block.groups()
         if language == "python" and not left_out:
             yield compile("\n" * text.count("\n", 0, block.start(3)) + code, str(page), "exec")
-        elif language in ("sh", "bash", "console") and not left_out:
+        elif language in ("sh", "bash", "console") and not left_out and "docker" not in code:
             for line in COMMAND.findall(code.replace("\\\n", " ")):
                 yield shlex.split(line, comments=True)
 
@@ -47,10 +47,18 @@ def page_server(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     settings = Settings("certa-data", listen="127.0.0.1:0", metrics=None, warm_up=False)
     with Server(settings) as server:
+        own_targets = {server.target}
 
         def remote(target, **options):
-            assert target == DEFAULT_TARGET, "mark this block as not run"
-            return RemoteService(server.target, **options)
+            target = server.target if target == DEFAULT_TARGET else target
+            assert target in own_targets, "mark this block as not run"
+            return RemoteService(target, **options)
+
+        def start_server(settings):
+            assert settings.listen == "127.0.0.1:0", "mark this block as not run"
+            started = Server(settings)
+            own_targets.add(started.target)
+            return started
 
         def embedded(location, **options):
             assert "://" not in location, "mark this block as not run"
@@ -59,6 +67,7 @@ def page_server(tmp_path, monkeypatch):
 
         monkeypatch.setattr("certa_client.remote.RemoteService", remote)
         monkeypatch.setattr("certa_server.embedded.open_service", embedded)
+        monkeypatch.setattr("certa_server.server.Server", start_server)
         yield
 
 

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from certa_client import (
-    FailedPrecondition,
     Hybrid,
     InvalidArgument,
     Nearest,
@@ -41,8 +40,6 @@ def test_a_model_can_be_added_later_and_no_row_goes_without_its_vector(db, name)
     db.collection(name).create_index(MEANING)
     late = [{"id": 4, "text": "Simmer the onions in butter."}]
     assert closest(writer, "economy")[0] == 2
-    with pytest.raises(FailedPrecondition):
-        writer.upsert(late)
     writer.upsert(late)
     assert closest(writer, "cooking")[0] == 4
 

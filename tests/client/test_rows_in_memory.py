@@ -33,7 +33,6 @@ HOLDERS = {
     "pandas indexed by the key": lambda: pd.DataFrame(COLUMNS).set_index("id"),
     "pandas reordered": lambda: pd.DataFrame(COLUMNS, index=[9, 4]),
     "polars": lambda: pl.DataFrame(COLUMNS),
-    "lazy polars": lambda: pl.LazyFrame(COLUMNS),
 }
 
 

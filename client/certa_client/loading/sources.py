@@ -26,7 +26,7 @@ Data: TypeAlias = str | os.PathLike[str] | Files | ArrowStream | Iterable[Any] |
 Keys: TypeAlias = int | str | Iterable[Any]
 
 
-def as_files(data: Data) -> Files | None:
+def _as_files(data: Data) -> Files | None:
     """Return the files that `data` names, or None if it holds rows itself."""
     if isinstance(data, Files):
         return data
@@ -37,9 +37,14 @@ def as_files(data: Data) -> Files | None:
     return None
 
 
+def is_in_memory(data: Data) -> bool:
+    """Say whether `data` is rows that can be read more than once."""
+    return isinstance(data, Sized) and _as_files(data) is None
+
+
 @contextmanager
 def open_rows(data: Data, expected: Expected, call: Call) -> Iterator[pa.RecordBatchReader]:
-    if (files := as_files(data)) is None:
+    if (files := _as_files(data)) is None:
         try:
             rows = _rows_in_memory(data)
         except CONVERSION_ERRORS as error:

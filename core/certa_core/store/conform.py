@@ -15,7 +15,7 @@ from certa_core.store.manifest import Definition
 from certa_core.store.vectors import as_vectors, vector_type
 from certa_model import limits
 from certa_model.call import Call
-from certa_model.errors import InvalidArgument, shown
+from certa_model.errors import FailedPrecondition, InvalidArgument, shown
 from certa_model.indexes import VectorIndex
 
 # Rows are checked in pieces of about this size, however the caller batched them.
@@ -36,6 +36,16 @@ class Conformer:
         if len(set(names)) < len(names):
             repeated = Counter(names).most_common(1)[0][0]
             raise InvalidArgument(f"there are two columns named {shown(repeated)}; rename one")
+        for index in definition.indexes.values():
+            if (
+                isinstance(index, VectorIndex)
+                and index.source in names
+                and index.column not in names
+            ):
+                raise FailedPrecondition(
+                    f"rows that set {shown(index.source)} must bring its vector in "
+                    f"{shown(index.column)}, made by the model {shown(index.model)}"
+                )
         self._given = given
         self.has_key = definition.key in names
 
