@@ -1,6 +1,7 @@
 """`certa loadtest` as a user runs it, against a real server."""
 
 import json
+import multiprocessing
 import os
 import re
 import subprocess
@@ -147,6 +148,14 @@ def test_an_answer_that_changes_under_load_fails_the_test(run, remote_db, name, 
     assert result.exit_code == 1
     assert "A gave wrong results" in result.stderr
     assert report["variants"]["A"]["failures"]["WRONG_RESULT"]["count"] > 0
+
+
+def test_a_client_process_that_dies_ends_the_test(run, during_timing):
+    others = set(multiprocessing.active_children())
+    during_timing(lambda: (set(multiprocessing.active_children()) - others).pop().kill())
+    result, _ = run("queries.txt")
+    assert result.exit_code == 1
+    assert "a client process ended" in result.stderr
 
 
 def test_targets_that_disagree_are_not_timed(run, tmp_path):

@@ -24,9 +24,7 @@ class Clients:
 
     def run(self, variant: str, seconds: float) -> Outcome:
         start = time.monotonic() + _NOTICE_SECONDS
-        for pipe in self._pipes:
-            pipe.send((variant, start, seconds))
-        return join([_receive(pipe) for pipe in self._pipes])
+        return join(_ask(self._pipes, (variant, start, seconds)))
 
 
 @contextmanager
@@ -37,31 +35,35 @@ def start_clients(plan: Plan, baselines: Mapping[str, Baseline]) -> Iterator[Cli
         pipes = []
         for number in range(plan.processes):
             ours, theirs = context.Pipe()
-            process = context.Process(target=_serve, args=(theirs, plan, baselines, number))
+            # The plan follows by pipe: given large arguments, `start` hangs if the process dies.
+            process = context.Process(target=_serve, args=(theirs, number))
             process.start()
             stack.callback(process.join)
             stack.callback(process.terminate)
             theirs.close()
             pipes.append(stack.enter_context(ours))
-        for pipe in pipes:
-            _receive(pipe)  # it has connected
+        _ask(pipes, (plan, baselines))  # each answers once it has connected
         yield Clients(pipes)
 
 
-def _receive(pipe: Connection) -> Outcome:
+def _ask(pipes: list[Connection], order: object) -> list[Outcome]:
     try:
-        reply: Outcome | CertaError = pipe.recv()
+        for pipe in pipes:
+            pipe.send(order)
+        replies = [pipe.recv() for pipe in pipes]
     except (EOFError, OSError):
         raise Internal("a client process ended before the test did") from None
-    if isinstance(reply, CertaError):
-        raise reply
-    return reply
+    for reply in replies:
+        if isinstance(reply, CertaError):
+            raise reply
+    return replies
 
 
-def _serve(pipe: Connection, plan: Plan, baselines: Mapping[str, Baseline], number: int) -> None:
+def _serve(pipe: Connection, number: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C the parent ends this process
     threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
+        plan, baselines = pipe.recv()
         drivers = {}
         for name, variant in plan.variants.items():
             collection = plan.connect(variant).collection(variant.collection, timeout=60)
