@@ -23,7 +23,7 @@ import numpy as np
 
 from certa_model import limits
 from certa_model.errors import FailedPrecondition, InvalidArgument
-from certa_model.options import SearchOptions, check_filter
+from certa_model.options import NOT_A_CURSOR, SearchOptions, check_filter
 from certa_model.queries import Bool, Boost, Hybrid, Match, MultiMatch, Nearest, Phrase, Query
 from certa_model.results import Results
 
@@ -156,7 +156,7 @@ def _decode(text: str) -> Cursor:
 
 
 def _damaged() -> InvalidArgument:
-    return InvalidArgument("`after` is not a cursor, or is damaged; pass a page's cursor unchanged")
+    return InvalidArgument(NOT_A_CURSOR)
 
 
 def _checksum(body: bytes) -> bytes:

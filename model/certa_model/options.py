@@ -14,6 +14,8 @@ from certa_model.errors import InvalidArgument, shown
 
 _PARAMETER_TYPES = (bool, int, float, bytes, datetime.date)
 
+NOT_A_CURSOR = "`after` is not a cursor, or is damaged; pass a page's cursor unchanged"
+
 
 @dataclass(slots=True)
 class Filter:
@@ -62,7 +64,7 @@ def check_options(options: SearchOptions) -> None:
     if options.select is not None:
         check_columns("select", options.select)
     if options.after is not None and not isinstance(options.after, str):
-        raise InvalidArgument(f"after must be a page's cursor, not {shown(options.after)}")
+        raise InvalidArgument(NOT_A_CURSOR)
     if options.depth is not None:
         check_integer("depth", options.depth, 1, limits.MAX_K)
     # Most options are left alone, and a search takes only a few times as long as checking them all.

@@ -1,8 +1,7 @@
-import numpy as np
 import pyarrow as pa
 import pytest
 
-from certa_client import Nearest, TextIndex, connect
+from certa_client import TextIndex, connect
 from tests.server.harness import raw_stub, start_server
 
 BIRDS = [
@@ -10,6 +9,7 @@ BIRDS = [
     {"id": 2, "title": "red barn owl", "year": 2021, "spot": [3.0, 4.0]},
     {"id": 3, "title": "blue kite", "year": 2022, "spot": [1.0, 0.0]},
 ]
+DRONE_PHRASE = "a b a b b"
 
 
 @pytest.fixture
@@ -24,21 +24,18 @@ def birds(remote_db, name):
 
 
 @pytest.fixture(scope="session")
-def cloud_folder(tmp_path_factory):
-    """A folder whose collection "cloud" has so many vectors that exact scans of it take a while."""
-    folder = tmp_path_factory.mktemp("cloud")
-    values = np.random.default_rng(0).random(100_000 * 128, np.float32)
+def drone_folder(tmp_path_factory):
+    """A folder with "birds", and with "drone", whose rows are all a near miss for DRONE_PHRASE."""
+    folder = tmp_path_factory.mktemp("drone")
     with connect(folder) as db:
-        cloud = db.create_collection(
-            "cloud", pa.table({"point": pa.FixedSizeListArray.from_arrays(values, 128)})
-        )
-        cloud.search(Nearest(values[:128], "point"))
+        rows = pa.table({"text": ["a b " * 100] * 10_000})
+        db.create_collection("drone", rows, indexes=[TextIndex("text")])
         db.create_collection("birds", BIRDS, key="id", indexes=[TextIndex("title")]).search("kite")
     return folder
 
 
 @pytest.fixture
-def small_server(cloud_folder):
+def small_server(drone_folder):
     """A server that two searches fill."""
-    with start_server(cloud_folder, max_searches=2) as running:
+    with start_server(drone_folder, max_searches=2) as running:
         yield running

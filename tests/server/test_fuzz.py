@@ -1,7 +1,6 @@
 """Seeded nonsense gets answers and refusals, never an internal error or a crash."""
 
 import base64
-import json
 import os
 import random
 import zlib
@@ -212,11 +211,13 @@ def test_random_filters(target, seed):
 def test_cursors_that_are_damaged_or_made_up(target, seed):
     birds, rng = fresh_birds(target[1]), random.Random(seed)
     nearest = Nearest([0, 0], "spot")
-    oddities = [*ODD_TEXT, "\ud800", *FLOATS, *INTEGERS, 2**63, -(2**70), 1e300, None, True, []]
+    answered = 0
     for query in ["red kite", nearest, Hybrid(["red kite", nearest]), None] * 60:
         data = base64.urlsafe_b64decode(birds.search(query, k=1).cursor + "==")
-        parts = json.loads(data[:-4])
-        parts[rng.randrange(len(parts))] = rng.choice([*oddities, parts[0] + "1", parts[0][:-1]])
-        body = json.dumps(parts).encode()
+        # A checksum stops accidents only, so what lies behind it must be safe as well.
+        key = rng.choice([b"", b"", b"", b"9" * 30, b".5", b"\n"])
+        body = mutate(rng, data[:-4]) if not key else data[:-4] + key
         for cursor in (mutate(rng, data), body + zlib.crc32(body).to_bytes(4)):
-            is_fair(birds.search, query, k=1, after=base64.urlsafe_b64encode(cursor).decode())
+            after = base64.urlsafe_b64encode(cursor).decode()
+            answered += is_fair(birds.search, query, k=1, after=after)
+    assert answered > 5

@@ -77,8 +77,8 @@ def test_serving_is_reported_only_after_a_warm_up_that_moves_no_metric(tmp_path,
     assert [scrape(f"{name}_total") for name in names] == [0, 0, 0]
 
 
-def test_prewarming_opens_the_indexes(cloud_folder):
-    with start_server(cloud_folder, prewarm=["birds"]) as server:
+def test_prewarming_opens_the_indexes(drone_folder):
+    with start_server(drone_folder, prewarm=["birds"]) as server:
         assert Scrape(server)("certa_cache_bytes") > 0
 
 
@@ -90,12 +90,12 @@ def test_a_second_server_cannot_take_a_share_of_a_port(server, tmp_path):
 
 
 def test_logs_tell_of_slow_queries_and_faults_but_not_of_contents(
-    cloud_folder, caplog, monkeypatch
+    drone_folder, caplog, monkeypatch
 ):
     def fault(*_):
         raise KeyError("a confidential row")
 
-    with start_server(cloud_folder, slow_query_seconds=0) as server, connect(server.target) as db:
+    with start_server(drone_folder, slow_query_seconds=0) as server, connect(server.target) as db:
         birds = db.collection("birds")
         birds.search("confidential", where="title != 'confidential'")
         monkeypatch.setattr(Engine, "count", fault)

@@ -6,23 +6,20 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
 
-import numpy as np
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from certa.v1 import service_pb2 as wire
-from certa_client import Cancelled, DeadlineExceeded, Nearest, ResourceExhausted, connect
+from certa_client import Cancelled, DeadlineExceeded, Phrase, ResourceExhausted, connect
 from certa_client.calls import on_start
 from certa_server import lanes
 from certa_server.threads import ThreadPerCall
+from tests.server.conftest import DRONE_PHRASE
 from tests.server.harness import Scrape, raw_channel, raw_stub, refused, start_server, wait_until
 
-# Ten thousand exact scans of 51 MB each: several seconds at the least.
+# One call of a kernel, which reads two million positions for each query: many seconds in all.
 LONG_SEARCH = wire.BatchSearchRequest(
-    collection="cloud",
-    queries=[{"nearest": {"packed_vector": np.ones(128, "<f4").tobytes(), "field": "point"}}]
-    * 10_000,
-    format="ROW_FORMAT_ARROW",
+    collection="drone", queries=[{"phrase": {"text": DRONE_PHRASE, "field": "text"}}] * 3_000
 )
 KITE = {"collection": "birds", "query": {"text": "kite"}}
 
@@ -39,7 +36,7 @@ def fill(server, stub):
 
 def assert_the_work_stops(server, stub, started_at_cpu):
     wait_until(lambda: in_flight(server) == 0)
-    assert Scrape(server)("certa_queries_total", kind="nearest", code="OK") == 0
+    assert Scrape(server)("certa_queries_total", kind="phrase", code="OK") == 0
     assert time.process_time() - started_at_cpu < 2
     assert len(stub.Search(wire.SearchRequest(**KITE)).result.hits) == 2
 
@@ -64,24 +61,24 @@ def test_cancelling_stops_the_work(small_server):
 
 
 def test_the_client_passes_on_its_timeout_and_its_cancellation(small_server):
-    queries = [Nearest(np.ones(128, np.float32), "point")] * 10_000
+    queries = [Phrase(DRONE_PHRASE, "text")] * 3_000
     calls = SimpleQueue()
 
     def search():
         on_start.set(calls.put)
-        cloud.search_batch(queries)
+        drone.search_batch(queries)
 
     with connect(small_server.target) as db, ThreadPoolExecutor() as pool:
-        cloud = db.collection("cloud")
+        drone = db.collection("drone")
         with pytest.raises(DeadlineExceeded):
-            cloud.search_batch(queries, timeout=0.3)
+            drone.search_batch(queries, timeout=0.3)
         wait_until(lambda: in_flight(small_server) == 0)
         outcome = pool.submit(search)
         wait_until(lambda: in_flight(small_server) == 1)
         calls.get().cancel()
         assert isinstance(outcome.exception(), Cancelled)
     wait_until(lambda: in_flight(small_server) == 0)
-    assert Scrape(small_server)("certa_queries_total", kind="nearest", code="OK") == 0
+    assert Scrape(small_server)("certa_queries_total", kind="phrase", code="OK") == 0
 
 
 def test_overload_is_refused_while_health_checks_and_writes_go_on(small_server, name):
@@ -138,8 +135,8 @@ def test_idle_streams_and_stalled_loads_starve_nothing(small_server):
     wait_until(lambda: in_flight(small_server) == 0)
 
 
-def test_a_quick_search_does_not_wait_for_long_ones(cloud_folder):
-    with start_server(cloud_folder) as server, raw_stub(server) as stub:
+def test_a_quick_search_does_not_wait_for_long_ones(drone_folder):
+    with start_server(drone_folder) as server, raw_stub(server) as stub:
         calls = [stub.BatchSearch.future(LONG_SEARCH) for _ in range(os.cpu_count() + 1)]
         wait_until(lambda: in_flight(server) == len(calls))
         assert len(stub.Search(wire.SearchRequest(**KITE)).result.hits) == 2

@@ -22,7 +22,7 @@ from certa_model.call import Call
 from certa_model.errors import InvalidArgument, shown, unknown
 from certa_model.indexes import METRICS, Metric, VectorIndex
 from certa_model.limits import MAX_DIMENSIONS
-from certa_model.queries import Nearest, check_query
+from certa_model.queries import Nearest, check_query, query_vector
 
 # Every field of Nearest but its vector, in the order of the constructor.
 _settings_of = attrgetter("field", "recall", "exact", "max_distance", "metric", "nprobes", "refine")
@@ -140,8 +140,7 @@ def _stack(queries: Sequence[Nearest], dimensions: int) -> NDArray[np.float32]:
     if len(queries) > 1:
         return np.array([_stack([query], dimensions) for query in queries])
     field, vector = shown(queries[0].field), queries[0].vector
-    shape = np.asarray(vector, object).shape
-    given = f"{shape[0]:,} of them" if len(shape) == 1 and shape[0] != dimensions else shown(vector)
+    given = f"{len(query_vector(vector)):,} of them"
     raise InvalidArgument(
         f"a query on {field} needs a vector of {dimensions:,} numbers, not {given}"
     )

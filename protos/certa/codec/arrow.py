@@ -90,11 +90,22 @@ def plain_array(name: str, values: list[Any], kind: pa.DataType | None = None) -
             array = pa.array(values)
         except OverflowError:
             array = pa.array(values, kind or pa.uint64())
+        # Inference stops at microseconds.
+        if "timestamp" in str(array.type) and _has_nanoseconds(values):
+            if not pa.types.is_timestamp(array.type):
+                raise ValueError("nanoseconds inside a list or struct need Arrow")
+            array = pa.array(values, pa.timestamp("ns", array.type.tz))
         # A cast refuses to lose digits, where `pa.array(values, kind)` would cut 1.5 to 1.
         return array if kind is None else array.cast(kind)
     except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
         expected = "do not have one type" if kind is None else f"do not fit the type {kind}"
         raise InvalidArgument(f"the values of {name} {expected}: {str(error)[:300]}") from None
+
+
+def _has_nanoseconds(value: object) -> bool:
+    if isinstance(value, list | dict):
+        return any(map(_has_nanoseconds, value.values() if isinstance(value, dict) else value))
+    return bool(getattr(value, "nanosecond", 0))
 
 
 def _halve(batch: pa.RecordBatch, most_bytes: int) -> Iterator[pa.RecordBatch]:
