@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from certa_client import TextIndex, VectorIndex, connect
+from certa_client import Nearest, TextIndex, VectorIndex, connect
 from certa_client.cli import main
 from certa_client.loadtest import clients
 from certa_model.errors import ResourceExhausted
@@ -33,7 +33,9 @@ def make_rows(count=300):
 @pytest.fixture(scope="module")
 def docs(remote_db):
     indexes = [TextIndex("body"), VectorIndex("v")]
-    yield remote_db.create_collection(NAME, make_rows(), "id", indexes)
+    docs = remote_db.create_collection(NAME, make_rows(), "id", indexes)
+    docs.search_batch(["amber", Nearest([1, 0, 0, 0], "v")])  # compiles with no timeout
+    yield docs
     remote_db.drop_collection(NAME)
 
 

@@ -35,7 +35,7 @@ class Outcome(NamedTuple):
     # The first message of each kind of failure.
     messages: dict[str, str]
     # What the client itself used, which tells whether it was the bottleneck.
-    cpu_seconds: float
+    cpu_seconds: float = 0
 
 
 def join(outcomes: list[Outcome]) -> Outcome:
@@ -62,16 +62,18 @@ class Driver:
         """Send calls for `seconds` from `start`, a time on the machine's monotonic clock."""
         threads = len(range(self._process, self._variant.concurrency, self._processes))
         if self._process >= self._processes:
-            return Outcome(np.empty(0, CALL), Counter(), {}, 0)
+            return Outcome(np.empty(0, CALL), Counter(), {})
         numbers = itertools.count(self._process, self._processes)
+        cpu_before = time.process_time()
         with ThreadPoolExecutor(threads) as pool:
             shares = [
                 pool.submit(self._send_calls, numbers, start, seconds) for _ in range(threads)
             ]
-            return join([share.result() for share in shares])
+            outcome = join([share.result() for share in shares])
+        return outcome._replace(cpu_seconds=time.process_time() - cpu_before)
 
     def _send_calls(self, numbers: Iterator[int], start: float, seconds: float) -> Outcome:
-        rate, cpu_before = self._variant.rate, time.thread_time()
+        rate = self._variant.rate
         failures: Counter[str] = Counter()
         messages: dict[str, str] = {}
 
@@ -92,7 +94,7 @@ class Driver:
                 yield intended - start, ended - intended, kind, len(request.numbers), not failure
 
         sent = np.fromiter(calls(), CALL)
-        return Outcome(sent, failures, messages, time.thread_time() - cpu_before)
+        return Outcome(sent, failures, messages)
 
     def _call(self, number: int, intended: float) -> tuple[Request, float, tuple[str, str] | None]:
         """Return what was sent, when its answer came, and what went wrong."""
