@@ -204,8 +204,10 @@ def _cast(name: str, values: pa.Array, type_: pa.DataType) -> pa.Array:
     """Convert values, refusing any that would change by more than a float's rounding."""
     if values.type == type_:
         return values
+    # Arrow would judge these by their type's range, where through text it judges each value.
+    by_value = types.is_integer(values.type) and types.is_decimal(type_)
     try:
-        converted = values.cast(type_)
+        converted = (values.cast(pa.large_string()) if by_value else values).cast(type_)
     except pa.ArrowException as error:
         raise InvalidArgument(
             f"column {shown(name)} holds {type_}, and a {values.type} value does not fit it: "

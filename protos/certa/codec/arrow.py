@@ -118,7 +118,10 @@ def _halve(batch: pa.RecordBatch, most_bytes: int) -> Iterator[pa.RecordBatch]:
 
 def _expand(batch: pa.RecordBatch, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     for start in range(0, len(batch), _EXPANDED_ROWS):
-        yield batch.slice(start, _EXPANDED_ROWS).cast(schema)
+        # Not `RecordBatch.cast`: casting a sliced run-end array to its own type loses its offset.
+        columns = zip(batch.slice(start, _EXPANDED_ROWS).columns, schema.types, strict=True)
+        cast = [column if column.type == kind else column.cast(kind) for column, kind in columns]
+        yield pa.RecordBatch.from_arrays(cast, schema=schema)
 
 
 def _unshared_field(field: pa.Field) -> pa.Field:
