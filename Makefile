@@ -7,6 +7,7 @@ INSTALL := $(BIN)/python -m pip install -qq --disable-pip-version-check
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/programs/bin:$(PATH)
 
 .PHONY: demo test test-bounds test-image lint lint-protos format bench bench-data bench-features bench-serving soak pins
+.PHONY: test-kills bench-writes
 
 demo: .venv/.certa
 	@$(BIN)/certa demo
@@ -21,6 +22,10 @@ test-bounds: .venv/.dev
 # Apart from `test`, because it installs Certa afresh and compiles every kernel again.
 test-image: .venv/.dev
 	$(BIN)/pytest tests/deploy/image_steps.py
+
+# `make test` runs a few of these rounds.
+test-kills: .venv/.dev
+	$(BIN)/python -m tests.store.kill_rounds 200 $(SEED)
 
 lint: .venv/.dev
 	$(BIN)/ruff check
@@ -48,6 +53,9 @@ soak: .venv/.dev
 
 bench-features: .venv/.bench bench-data
 	$(BIN)/python -m benchmarks.features $(SECTIONS)
+
+bench-writes: .venv/.bench bench-data
+	$(BIN)/python -m benchmarks.writes $(SECTIONS)
 
 bench-data: .tools/make-data/.installed
 	.tools/make-data/bin/python -m benchmarks.make_data

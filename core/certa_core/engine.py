@@ -5,11 +5,10 @@ import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
-from importlib import import_module
 
 import pyarrow as pa
 
-from certa_core.search import count, fetch_rows, scan, search
+from certa_core import search, text, vector
 from certa_core.store import indexing
 from certa_core.store.cache import Cache
 from certa_core.store.conform import as_keys
@@ -131,11 +130,11 @@ class Engine:
         self, name: str, queries: Sequence[Query], options: SearchOptions, call: Call
     ) -> Results:
         if options.after is None:
-            return search(self._database.collection(name).snapshot(), queries, options, call)
+            return search.search(self._database.collection(name).snapshot(), queries, options, call)
         snapshot = self._database.collection(name).snapshot_named(
             read_cursor(options.after).snapshot
         )
-        return search(snapshot, queries, options, call)
+        return search.search(snapshot, queries, options, call)
 
     def get(self, name: str, keys: pa.Array, select: Sequence[str] | None, call: Call) -> pa.Table:
         snapshot = self._database.collection(name).snapshot()
@@ -145,10 +144,10 @@ class Engine:
             )
         call.check()
         addresses = addresses_of(snapshot, as_keys(snapshot.key, keys, snapshot.schema))
-        return fetch_rows(snapshot, addresses, select)
+        return search.fetch_rows(snapshot, addresses, select)
 
     def count(self, name: str, query: TextQuery | None, where: Filter | None, call: Call) -> int:
-        return count(self._database.collection(name).snapshot(), query, where, call)
+        return search.count(self._database.collection(name).snapshot(), query, where, call)
 
     def scan(
         self,
@@ -158,15 +157,13 @@ class Engine:
         select: Sequence[str] | None,
         call: Call,
     ) -> pa.RecordBatchReader:
-        return scan(self._database.collection(name).snapshot(), query, where, select, call)
+        return search.scan(self._database.collection(name).snapshot(), query, where, select, call)
 
     def warm_up(self) -> None:
         """Compile or load every kernel."""
-        for package in ("text", "vector", "search"):
-            try:
-                import_module(f"certa_core.{package}").warm_up()
-            except (ModuleNotFoundError, AttributeError):
-                continue
+        text.warm_up()
+        vector.warm_up()
+        search.warm_up()
 
     def prewarm(self, name: str) -> None:
         """Read and verify a collection's rows and open its indexes, ahead of the first search."""

@@ -1,18 +1,15 @@
 """Which package builds and opens which kind of index."""
 
-from importlib import import_module
-from typing import cast
-
 import pyarrow as pa
 
+from certa_core import text, vector
 from certa_core.snapshot import IndexKind
 from certa_core.store.schema import is_undecided
 from certa_model.indexes import Index, TextIndex
 
 
 def kind_of(index: Index) -> IndexKind:
-    name = "text" if isinstance(index, TextIndex) else "vector"
-    return cast(IndexKind, import_module(f"certa_core.{name}"))
+    return text if isinstance(index, TextIndex) else vector
 
 
 def check_column(index: Index, column_type: pa.DataType) -> None:

@@ -12,6 +12,7 @@ from certa_core.store.cache import Cache
 from certa_core.store.catalog import (
     CATALOG,
     CATALOG_SLOT,
+    COLLECTIONS,
     Catalog,
     catalog_faults,
     read_catalog,
@@ -22,12 +23,14 @@ from certa_core.store.folder import Folder
 from certa_core.store.manifest import data_folder, manifest_log
 from certa_core.store.snapshot import Snapshot, open_snapshot
 from certa_core.store.storage import Storage, new_id, reporting_failures
+from certa_core.store.sweep import sweep_database
 from certa_core.store.verify import faults_in
 from certa_core.store.workspace import Workspace
 from certa_model.call import Call
 from certa_model.errors import AlreadyExists, DataLoss, FailedPrecondition, NotFound
 
 Location = str | os.PathLike[str]
+_OWN_NAMES = {CATALOG, COLLECTIONS, "changes", "staging"}
 
 
 class Report(NamedTuple):
@@ -71,8 +74,8 @@ def backup(
 ) -> list[Report]:
     """Copy one version of each collection into a new or empty folder, itself a data folder."""
     with _opened(location) as source, _opened(destination) as target:
-        # These two are all that a failed backup leaves.
-        if set(target.list("")) - {"staging", "changes"}:
+        # A backup that failed leaves a data folder with no collections, which will do.
+        if set(target.list("")) - _OWN_NAMES or read_catalog(target).ids:
             raise AlreadyExists(f"{target.location} is not empty; back up into a new folder")
         return _copy(source, target, names, call or Call())
 
@@ -85,6 +88,8 @@ def restore(
 ) -> list[Report]:
     """Add a backup's collections to a folder, all or none. Their names must be free there."""
     with _opened(backup_location) as source, _opened(location) as target:
+        if not _existing_catalog(source).ids:
+            raise NotFound(f"{source.location} holds no collections; did that backup finish?")
         return _copy(source, target, names, call or Call())
 
 
@@ -144,6 +149,9 @@ def _hold(source: Storage, collection_id: str) -> _Held:
 def _copy(source: Storage, target: Storage, names: Sequence[str], call: Call) -> list[Report]:
     held, aliases = _hold_all(source, names)
     _check_free(read_catalog(target), [*held, *aliases])
+    # Frees what an earlier attempt left, and fails now if the last step would.
+    sweep_database(target, call)
+    target.announce(CATALOG_SLOT)
     ids = {name: new_id() for name in held}
     total, done = sum(file.size for one in held.values() for file in one.files.values()), 0
     with Workspace(target, call) as workspace:
