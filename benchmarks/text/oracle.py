@@ -19,13 +19,19 @@ _K1, _B = 1.2, 0.75
 # How far a float32 sum of a few terms may lie from the float64 one, relative to it.
 _ROUNDING = 1e-6
 _WORD = re.compile(r"[^\W_]+")
+_INVISIBLE = re.compile("[\u00ad\u200c\u200d\u2060]")
+# In Thai, kana and Han, each character counts as a word.
+_UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")
 
 
 def words(text: str) -> list[str]:
-    if not text.isascii():
-        letters = unicodedata.normalize("NFKD", text)
-        text = "".join(letter for letter in letters if not unicodedata.combining(letter))
-    return _WORD.findall(text.casefold())
+    if text.isascii():
+        return _WORD.findall(text.lower())
+    letters = unicodedata.normalize("NFD", _INVISIBLE.sub("", text))
+    bare = "".join(letter for letter in letters if unicodedata.category(letter)[0] != "M")
+    # Split before folding, or "4¼" would fall apart into "41" and "4".
+    found = _WORD.findall(_UNSPACED.sub(r" \g<0> ", bare))
+    return [unicodedata.normalize("NFKD", word).casefold() for word in found]
 
 
 class Field:
