@@ -43,7 +43,7 @@ def test_cancelling_a_task_stops_its_write(target, name):
     def endless_rows():
         for key in count():
             started.set()
-            yield pa.record_batch({"id": [key]})
+            yield pa.record_batch({"id": range(key * 10_000, (key + 1) * 10_000)})
 
     async def cancel_a_load():
         db = await aio.connect(target)
