@@ -17,6 +17,8 @@ Rows = Sequence[Mapping[str, Any]]
 
 # Control codes, line separators, the marks that reverse the direction of text, and surrogates.
 UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# Text that is wrapped any narrower is hard to read.
+_NARROWEST_COLUMN = 30
 
 
 def printable(text: str) -> str:
@@ -24,9 +26,22 @@ def printable(text: str) -> str:
     return UNPRINTABLE.sub(lambda code: " " if code[0] in "\t\r\n" else ascii(code[0])[1:-1], text)
 
 
-def as_table(rows: Rows) -> "Table":
+def as_table(rows: Rows, width: int) -> "Table":
+    """Lay rows out in columns, or one below the other if `width` would squeeze them too much."""
     from rich import box
     from rich.table import Table
+
+    cells = [{name: _styled(_cell(name, value)) for name, value in row.items()} for row in rows]
+    widths = (max(len(name), *(row[name].cell_len for row in cells)) for name in rows[0])
+    if sum(min(needed, _NARROWEST_COLUMN) + 2 for needed in widths) > width:
+        table = Table.grid(padding=(0, 2))
+        table.add_column(style="dim", overflow="fold")
+        table.add_column(overflow="fold")
+        for row in cells:
+            for name, cell in row.items():
+                table.add_row(_styled(Snippet(name)), cell)
+            table.add_row()
+        return table
 
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for column, value in rows[0].items():
@@ -37,8 +52,8 @@ def as_table(rows: Rows) -> "Table":
             no_wrap=is_number,
             overflow="fold",
         )
-    for row in rows:
-        table.add_row(*(_styled(_cell(column, value)) for column, value in row.items()))
+    for row in cells:
+        table.add_row(*row.values())
     return table
 
 
@@ -49,7 +64,7 @@ def as_text(rows: Rows, count: int) -> str:
     if rows:
         width = shutil.get_terminal_size((120, 24)).columns
         Console(file=text, width=width, color_system=None, force_jupyter=False).print(
-            as_table(rows)
+            as_table(rows, width)
         )
     return text.getvalue() + _caption(rows, count)
 

@@ -19,6 +19,25 @@ if TYPE_CHECKING:
 _PRINTED_HITS = 50
 
 
+def as_dicts(rows: "pa.Table | pa.RecordBatch") -> list[dict[str, Any]]:
+    """Return rows as Python values. Without pandas, those cannot hold nanoseconds."""
+    try:
+        return list(rows.to_pylist())
+    except ValueError:
+        import pyarrow as pa
+
+        coarser = {pa.duration("ns"): pa.duration("us"), pa.time64("ns"): pa.time64("us")}
+        fields = [
+            field.with_type(
+                pa.timestamp("us", field.type.tz)
+                if pa.types.is_timestamp(field.type)
+                else coarser.get(field.type, field.type)
+            )
+            for field in rows.schema
+        ]
+        return list(rows.cast(pa.schema(fields), safe=False).to_pylist())
+
+
 class Hits:
     """One query's hits, best first. Iterating gives a dict per hit.
 
@@ -137,7 +156,7 @@ class Hits:
     def to_list(self) -> list[dict[str, Any]]:
         """Return a dict per hit, with the columns of `to_arrow()`."""
         rows = self._rows()
-        selected = [{}] * len(self) if rows is None else rows.to_pylist()
+        selected = [{}] * len(self) if rows is None else as_dicts(rows)
         key_column, value_column = self._results.key_column, self._value_column()
         hits = zip(self.keys.tolist(), selected, self._values().tolist(), strict=True)
         return [{key_column: key, **row, value_column: value} for key, row, value in hits]

@@ -64,6 +64,10 @@ def test_load_says_which_columns_it_indexed(certa):
     assert "exists with the key 'id'" in certa("load shop.csv --key title", status=1)
 
 
+def test_load_says_when_rows_share_a_key(certa):
+    assert "that leaves 2 rows" in certa("load shop.csv --key shop")
+
+
 def test_each_search_flag_reaches_the_engine(certa, loaded):
     demote = {
         "boost": {"positive": "kettle", "negative": {"match": {"text": "copper", "field": "title"}}}

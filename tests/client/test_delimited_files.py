@@ -120,6 +120,8 @@ def test_a_type_that_shows_late_applies_to_the_whole_column(load):
         ("id,day\n1,01/02/2024\n", "line 2, column 'day': '01/02/2024' .*--date-format"),
         ("id,name\n1,Café\n".encode("cp1252"), "--encoding"),
         (CLEAN.encode("utf-16"), "--encoding"),
+        ("1,a\n2,b\n", "line 1: this looks like a row"),
+        ("id,name\n1,a\n,\n,b\n", "line 4, column 'id': the key is empty"),
         ("", "empty"),
     ],
 )

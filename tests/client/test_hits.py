@@ -81,6 +81,12 @@ def test_stored_text_stays_text_wherever_it_is_shown(shop):
         shop.search("tray", highlight=["title"], select=[]).snippets("title")
 
 
+def test_a_narrow_terminal_gets_a_line_per_column(shop, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "30")
+    lines = repr(shop.search("copper")).splitlines()
+    assert [line.split() for line in lines[:2]] == [["id", "1"], ["title", "Copper", "kettle"]]
+
+
 def test_a_handle_follows_its_alias(db, shop, name):
     db.create_collection(f"{name}-new", [{"id": 1}], "id")
     db.set_alias(f"{name}-live", name)

@@ -2,7 +2,7 @@
 
 import shlex
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, get_args
 
 import click
@@ -83,20 +83,23 @@ def load(
             except NotFound:
                 if update:
                     raise
-                collection = _create(db, name, files, key, indexes, timeout, progress)
-                written = None
+                is_new = True
+                collection, given = _create(db, name, files, key, indexes, timeout, progress)
             else:
+                is_new = False
                 _check_flags_agree(collection.describe(timeout=timeout), key, indexes)
                 write = collection.update if update else collection.upsert
-                written = write(files, timeout=timeout, progress=progress)
+                given = write(files, timeout=timeout, progress=progress)
         seconds = time.monotonic() - started
         description = collection.describe(timeout=timeout)
-    loaded = counted(description.rows if written is None else written, "row")
-    say(f"Loaded {loaded} into {name} in {seconds:.1f} s.")
-    if written is None:
-        _say_choices(description, target)
-    else:
+    say(f"Loaded {counted(given, 'row')} into {name} in {seconds:.1f} s.")
+    if not is_new:
         say(f"It now has {counted(description.rows, 'row')}.")
+        return
+    if description.rows < given:
+        kept = counted(description.rows, "row")
+        say(f"Some share a key, and only the last of each is kept: that leaves {kept}.")
+    _say_choices(description, target)
 
 
 def _create(
@@ -107,16 +110,26 @@ def _create(
     indexes: list[Index],
     timeout: float | None,
     progress: OnProgress | None,
-) -> Collection:
+) -> tuple[Collection, int]:
+    """Return the new collection, and how many rows the files held."""
     call = start_call(timeout, progress)
     with open_rows(files, Expected(key, indexes), call) as rows:
         if all(isinstance(index, VectorIndex) and index.model for index in indexes):
             texts = [field.name for field in rows.schema if _holds_text(field.type)]
             chosen = [column for column in texts if column != key] or texts
             indexes = [*map(TextIndex, chosen), *indexes]
-        return db.create_collection(
-            name, rows, key, indexes, timeout=call.seconds_left, progress=progress
+        sizes = []
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            for batch in rows:
+                sizes.append(len(batch))
+                yield batch
+
+        stream = pa.RecordBatchReader.from_batches(rows.schema, batches())
+        collection = db.create_collection(
+            name, stream, key, indexes, timeout=call.seconds_left, progress=progress
         )
+    return collection, sum(sizes)
 
 
 def _holds_text(kind: pa.DataType) -> bool:
@@ -127,7 +140,7 @@ def _holds_text(kind: pa.DataType) -> bool:
 
 def _check_flags_agree(description: Description, key: str | None, indexes: list[Index]) -> None:
     """Let the command that made a collection run again, and refuse to ignore any other flag."""
-    if key is not None and key != description.key:
+    if key is not None and key.casefold() != description.key.casefold():
         raise FailedPrecondition(
             f"{description.name} exists with the key {description.key!r}; "
             "load into another name, or `certa drop` it first"

@@ -1,5 +1,6 @@
 """certa check, backup and restore, which work on a data folder, whether or not it is served."""
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,9 +13,13 @@ from certa_client.database import is_address
 from certa_client.display import counted
 
 
-def _folder(_: click.Context, __: click.Parameter, location: str) -> str:
+def _folder(context: click.Context, _: click.Parameter, location: str) -> str:
     if is_address(location):
         raise click.BadParameter("give the server's data folder; it may keep serving meanwhile")
+    if context.command.name != "restore" and "://" not in location and not os.path.isdir(location):
+        raise click.ClickException(
+            f"there is no folder {location}; give the data folder as --target"
+        )
     return location
 
 

@@ -26,7 +26,8 @@ def print_table(rows: Rows) -> None:
     from rich.console import Console
 
     if rows:
-        Console(width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH).print(as_table(rows))
+        console = Console(width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH)
+        console.print(as_table(rows, console.width))
 
 
 def print_json(value: object) -> None:

@@ -9,6 +9,7 @@ from certa_client.cli.options import Target, connected, filtered, json_option, s
 from certa_client.cli.output import print_json, print_rows, say
 from certa_client.collection import Collection
 from certa_client.display import counted
+from certa_client.hits import as_dicts
 from certa_model.errors import InvalidArgument
 
 
@@ -23,7 +24,7 @@ def get(name: str, keys: Sequence[str], as_json: bool, target: Target, **given: 
     with target.connect() as db:
         collection = db.collection(name, timeout=given["timeout"])
         rows = collection.get(_typed(keys, collection, given["timeout"]), **given)
-    print_rows(rows.to_pylist(), as_json)
+    print_rows(as_dicts(rows), as_json)
     if not as_json:
         say(counted(len(rows), "row"))
 
@@ -38,7 +39,7 @@ def scan(name: str, target: Target, **given: Any) -> None:
     """Print every matching row as a line of JSON, in key order."""
     with target.connect() as db:
         for batch in db.collection(name, timeout=given["timeout"]).scan(**given):
-            for row in batch.to_pylist():
+            for row in as_dicts(batch):
                 print_json(row)
 
 

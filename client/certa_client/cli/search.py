@@ -60,6 +60,8 @@ def search(
             given["highlight"] = [
                 column for column in text_columns(describe()) if shown is None or column in shown
             ]
+        if not as_json and given["select"] is not None:
+            given["select"] = list(dict.fromkeys([*given["select"], *given["highlight"]]))
         hits = collection.search(query, **given)
     summary: dict[str, Any] = {
         "_total": hits.total,

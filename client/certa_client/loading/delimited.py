@@ -105,7 +105,13 @@ class DelimitedFile:
             raise InvalidArgument("the file is empty; it needs at least a header")
         if skipped is not None:
             return rows[0]
-        return next((row for row in rows if any(map(str.strip, row[0][1:]))), rows[0])
+        header, line = next((row for row in rows if any(map(str.strip, row[0][1:]))), rows[0])
+        if header[0].strip().isdecimal():
+            raise InvalidArgument(
+                f"{self.path}, line {line}: this looks like a row, not a header; add a line of "
+                f"column names, or pass --skip-rows {line - 1} if it is one"
+            )
+        return header, line
 
     def _records(self, lines: Iterator[str]) -> Iterator[tuple[list[str], int]]:
         """Yield each row with its last line, which DuckDB does not tell."""
@@ -148,7 +154,7 @@ class DelimitedFile:
             if reject := connection.execute(_FIRST_REJECT, blank).fetchone():
                 raise InvalidArgument(self._explain(*reject))
         if not has_ended:
-            line = self._first_line(lambda cells: bool(cells) and _END in cells[-1])
+            line = self._first_line(lambda cells: _END in cells[-1])
             raise InvalidArgument(f"{self.path}, line {line}: {_UNCLOSED}")
 
     def _check_rows(self) -> bool:
@@ -173,6 +179,9 @@ class DelimitedFile:
                     f"{self.path}, line {self._header_line}: column {place + 1} has values but no "
                     "name; name it, or pass --skip-rows if the header is further down"
                 )
+        key = self._load.expected.key
+        if key in self._places and cells[self._places[key]].null_count:
+            raise InvalidArgument(f"{self._locate(key, '')}: the key is empty")
         for name, column in self._columns.items():
             column.observe(cells[self._places[name]], self._locate, self._delimiter == ";")
         self.row_count += len(cells[0])
@@ -187,7 +196,7 @@ class DelimitedFile:
         line = 1
         with self._body.open(encoding="utf-8") as body, suppress(csv.Error):
             for cells, last_line in self._records(body):
-                if is_sought(cells):
+                if any(map(str.strip, cells)) and is_sought(cells):
                     break
                 line = last_line + 1
         return self._header_line + line

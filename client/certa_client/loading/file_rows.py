@@ -1,6 +1,5 @@
 """Joins the files of one load into one stream of rows."""
 
-import codecs
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -93,7 +92,7 @@ def _check_options(files: Files) -> None:
     if delimiter is not None and (len(delimiter) != 1 or delimiter in "\r\n\"'"):
         raise InvalidArgument(f"the delimiter must be one character, not {shown(delimiter)}")
     try:
-        codecs.lookup(files.encoding)
+        "".encode(files.encoding)
     except LookupError:
         raise InvalidArgument(f"unknown encoding {shown(files.encoding)}") from None
 
@@ -152,6 +151,12 @@ def _schema(tables: Sequence[TableFile], load: Load) -> pa.Schema:
     for name in load.files.types:
         if name.casefold() not in folded:
             raise InvalidArgument(unknown("column", name, schema.names))
+    key = load.expected.key
+    if key in schema.names and pa.types.is_null(schema.field(key).type):
+        raise InvalidArgument(
+            f"the key {shown(key)} has no values to tell its type; pass --type {key}:int64 or "
+            f"--type {key}:string"
+        )
     return schema
 
 

@@ -111,9 +111,7 @@ class JsonLinesFile:
         except pa.ArrowException:
             lines = block.split("\n")
             last = bisect_left(range(len(lines)), True, key=lambda end: bool(error_through(end)))
-            reason = _syntax_fault(lines[last]) or (
-                f"{error_through(last)[:300].rstrip('.')}; a field must keep one type throughout"
-            )
+            reason = _syntax_fault(lines[last]) or error_through(last)[:300]
             raise InvalidArgument(f"{self.path}, line {first_line + last}: {reason}") from None
 
     def _locate(self, name: str, value: str) -> str:
