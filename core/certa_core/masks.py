@@ -6,6 +6,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from certa_core.native.layout import Span, Struct, address_of, u64
+
 # Row r is bit r % 64 of word r // 64. Bits past the last row are clear.
 Bitmap: TypeAlias = NDArray[np.uint64]
 
@@ -20,10 +22,17 @@ def unpack_bitmap(bitmap: Bitmap, row_count: int) -> NDArray[np.bool_]:
     return np.unpackbits(bitmap.view(np.uint8), count=row_count, bitorder="little").view(np.bool_)
 
 
+class Allowed(Struct):
+    """A segment's share of a RowMask. An empty bitmap allows every row."""
+
+    bitmap: Span[u64]
+    count: int
+
+
 class RowMask:
     """The rows of one snapshot that a search may return: live, and past its filter if any."""
 
-    __slots__ = ("bitmaps", "counts", "derived")
+    __slots__ = ("_table", "bitmaps", "counts", "derived")
 
     def __init__(self, bitmaps: Sequence[Bitmap | None], counts: Sequence[int]) -> None:
         # Per segment; None allows every row of the segment.
@@ -31,3 +40,17 @@ class RowMask:
         self.counts = counts
         # What searchers work out from the mask, kept for as long as the mask is.
         self.derived: dict[Hashable, Any] = {}
+        self._table: bytes | None = None
+
+    @property
+    def table(self) -> Span[Allowed]:
+        """The mask for kernels, which is good for as long as the mask is held."""
+        if self._table is None:
+            # Packed directly: each new filter pays for this, and a Struct takes several times as long.
+            table, pack = b"", Allowed.packer.pack
+            for bits, count in zip(self.bitmaps, self.counts, strict=True):
+                table += (
+                    pack(0, 0, count) if bits is None else pack(address_of(bits), len(bits), count)
+                )
+            self._table = table
+        return self._table

@@ -1,7 +1,11 @@
 """A filter applies before ranking, on every path."""
 
+import itertools
+from collections import Counter
+
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 
 from certa_client import (
@@ -64,3 +68,24 @@ def test_rows_are_the_same_before_and_after_their_column_is_opened(embedded_db, 
     keys = [139_999, 7, 65_535, 65_536, 65_537, 0, 131_072, 3]
     for _ in range(gather._COLD_READS + 2):
         assert stored.get(keys, list(columns)).to_pylist() == table.take(keys).to_pylist()
+
+
+def test_counts_and_facets_that_skip_scoring_agree_with_a_scan(embedded_db, name):
+    """Enough rows for every form of postings, and for docs beyond 16 bits."""
+    rng = np.random.default_rng(3)
+    words = pa.array(rng.zipf(1.3, (3, 90_000)).ravel() % 5_000).cast(pa.string())
+    first, second, third = (words[start : start + 90_000] for start in range(0, 270_000, 90_000))
+    body = pc.binary_join_element_wise(first, second, " ")
+    kinds = rng.integers(20, size=90_000)
+    rows = pa.table({"id": range(90_000), "title": third, "body": body, "kind": kinds})
+    texts = embedded_db.create_collection(name, rows, "id", [TextIndex("title"), TextIndex("body")])
+    queries = [Match(text, "body") for text in ("1", "40", "1500", "2 60 1501 absent")]
+    queries += ["1 77", "12*", Boost("3", "4"), Bool(should=["body:9", Bool(must=["title:8"])])]
+    queries += [MultiMatch("5 90", ["title", "body"], combined=True), "+1 2", "1 -2", '"1 2"']
+    for change in (lambda: None, lambda: texts.upsert(rows.slice(100, 3_000))):
+        change()
+        for query, where in itertools.product(queries, (None, "kind = 3", "kind > 0")):
+            found = texts.scan(query, where, ["kind"]).read_all()["kind"].to_numpy()
+            hits = texts.search(query, 1, where, [], total=True, facets=["kind"], facet_size=20)
+            assert hits.total == texts.count(query, where) == len(found), (query, where)
+            assert hits.facets["kind"] == Counter(found.tolist()), (query, where)

@@ -48,7 +48,7 @@ class BoundedCache(Generic[T]):
         return busy + size <= self.budget_bytes
 
     def _drop_oldest(self) -> None:
-        """Leave some room to spare, so that the entries are seldom sorted and `get` needs no lock."""
+        """Leave room to spare, so that the entries are seldom sorted and `get` needs no lock."""
         for key, entry in sorted(self._entries.items(), key=lambda item: item[1].used)[:-1]:
             if self.size_bytes > _FILLED * self.budget_bytes:
                 self.size_bytes -= entry.size

@@ -46,7 +46,7 @@ def _details(source: Source, page: Page) -> Details:
             column = ordered_column(snapshot, name, "count", lists=True)
             facets[name] = count_values(snapshot, column, source.matches.mask, options.facet_size)
     if options.total:
-        details.total = source.matches.count
+        details.total = source.matches.count()
     if isinstance(source, HybridSource):
         details.legs = source.fusion.legs(page)
     if options.highlight:

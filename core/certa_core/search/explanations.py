@@ -79,7 +79,8 @@ class _Explainer:
         df = max((term.df for terms in choices for term in terms), default=0)
         idf = _idf(max(bound.opened.field.row_count for bound in fields), df)
         k1, boost = fields[0].opened.index.k1, node.group.boost
-        what = f"{fields[0].words[0]!r} over fields: {boost:g} * idf * (k1 + 1) * sum / (sum + 1), k1={k1:g}"
+        formula = f"{boost:g} * idf * (k1 + 1) * sum / (sum + 1), k1={k1:g}"
+        what = f"{fields[0].words[0]!r} over fields: {formula}"
         found: Explanations = []
         for hit in range(self._hit_count):
             parts = []

@@ -1,4 +1,4 @@
-"""Shows Python the words of some texts and the terms of a query, for highlights and explanations."""
+"""Shows Python the words of some texts, and the leaves and terms of a query."""
 
 from collections.abc import Callable, Iterator
 from functools import lru_cache

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from certa_core.masks import RowMask
+from certa_core.masks import Allowed, RowMask
 from certa_core.native.bits import low_bits, lowest_one
 from certa_core.native.compiler import inline, kernel, step
-from certa_core.native.layout import Span, Struct, i64, u64
+from certa_core.native.layout import Span, i64
 from certa_core.native.memory import Arena, take, with_arena
 from certa_core.ranking import (
     ROW_BITS,
@@ -22,31 +22,18 @@ from certa_core.ranking import (
     typed_keys,
 )
 from certa_core.search.page import Page
-from certa_core.snapshot import Keys, Snapshot
-
-
-class _Allowed(Struct):
-    row_count: int
-    # Empty if every row is allowed.
-    bitmap: Span[u64]
+from certa_core.snapshot import MAX_SEGMENT_ROWS, Keys, Snapshot
 
 
 class KeyWalk:
     def __init__(self, snapshot: Snapshot, mask: RowMask, after: int | str | None = None) -> None:
         self._snapshot = snapshot
         self._next_rows = np.array(rows_after(snapshot, after), np.int64)
-        if (allowed := mask.derived.get(_Allowed)) is None:
-            allowed = mask.derived[_Allowed] = _Allowed.table(
-                [
-                    _Allowed(row_count=segment.row_count, bitmap=bitmap)
-                    for segment, bitmap in zip(snapshot.segments, mask.bitmaps, strict=True)
-                ]
-            )
-        self._allowed = allowed
+        self._mask = mask
 
     def next_addresses(self, most: int) -> NDArray[np.int64]:
         addresses, keys = np.empty(most, np.int64), key_table(self._snapshot)
-        return addresses[: with_arena(_walk, keys, self._allowed, self._next_rows, addresses)]
+        return addresses[: with_arena(_walk, keys, self._mask.table, self._next_rows, addresses)]
 
 
 def page_at(snapshot: Snapshot, addresses: NDArray[np.int64], scores: Any = None) -> Page:
@@ -82,32 +69,33 @@ def _key_values(keys: Span[SegmentKeys], addresses: Span[i64], values: Span[i64]
 
 
 @inline
-def _next_allowed(allowed: _Allowed, start: int) -> int:
+def _next_allowed(allowed: Allowed, start: int) -> int:
+    """Return the first allowed row from `start` on, or -1."""
     if len(allowed.bitmap) == 0:
-        return start
+        return start if start < allowed.count else -1
     for at in range(start >> 6, len(allowed.bitmap)):
         word = allowed.bitmap[at] & ~low_bits(max(0, start - 64 * at))
         if word:
             return int(64 * at + lowest_one(word))
-    return allowed.row_count
+    return -1
 
 
 @step
 def _load_head(
-    keys: Span[SegmentKeys], allowed: _Allowed, segment: int, start: int, head: Hit
+    keys: Span[SegmentKeys], allowed: Allowed, segment: int, start: int, head: Hit
 ) -> int:
-    """Make `head` the first allowed row from `start` on, and return that row, or the row count."""
+    """Make `head` the first allowed row from `start` on, and return where to look next time."""
     row = _next_allowed(allowed, start)
     # A head that has run out scores less, so it ranks below every other.
-    head.score = row < allowed.row_count
-    head.address = segment << ROW_BITS | min(row, allowed.row_count - 1)
+    head.score = row >= 0
+    head.address = segment << ROW_BITS | max(row, 0)
     head.key = key_value(keys, head.address)
-    return row
+    return row if row >= 0 else MAX_SEGMENT_ROWS
 
 
 @kernel
 def _walk(
-    arena: Arena, keys: Span[SegmentKeys], allowed: Span[_Allowed], rows: Span[i64], out: Span[i64]
+    arena: Arena, keys: Span[SegmentKeys], allowed: Span[Allowed], rows: Span[i64], out: Span[i64]
 ) -> int:
     """Fill `out` with the next addresses, moving each segment's place in `rows` on."""
     heads = take(arena, Hit, len(rows))

@@ -1,8 +1,7 @@
 """Every match of a query: as a set of rows, counted, or streamed in key order."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
-from itertools import accumulate, pairwise
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -10,66 +9,108 @@ from numpy.typing import NDArray
 
 from certa_core import text
 from certa_core.filter import row_mask
-from certa_core.masks import RowMask
+from certa_core.masks import Allowed, RowMask
 from certa_core.native.compiler import kernel
-from certa_core.native.layout import Span, i64, u64
+from certa_core.native.layout import Span, i64
 from certa_core.ranking import ROW_BITS, ROW_MASK
+from certa_core.search.inspection import query_tree
 from certa_core.search.key_order import KeyWalk
+from certa_core.search.lazy import lazy
 from certa_core.search.query_string import without_strings
 from certa_core.search.rows import selection
+from certa_core.search.union import alternatives, empty_mask, union_count, union_mask
 from certa_core.snapshot import Snapshot
 from certa_model.call import Call
 from certa_model.errors import InvalidArgument
 from certa_model.options import Filter
-from certa_model.queries import Hybrid, Nearest, TextQuery
+from certa_model.queries import Hybrid, Nearest, TextQuery, check_query
 
 # A scan starts with a small batch, then aims at this size by the rows that it has seen.
 _FIRST_BATCH_ROWS = 64
 _BATCH_BYTES = 1 << 20
 
+Scored: TypeAlias = tuple[NDArray[np.int64], NDArray[np.float32]]
+
 
 class Matches:
-    """Some rows with their scores or, without `scored`, all of `allowed` at a score of 0."""
+    """The rows of a mask, which score 0."""
 
-    def __init__(
-        self,
-        snapshot: Snapshot,
-        allowed: RowMask,
-        scored: tuple[NDArray[np.int64], NDArray[np.float32]] | None,
-    ) -> None:
-        self._snapshot, self._allowed, self._scored = snapshot, allowed, scored
-        self.count = int(sum(allowed.counts)) if scored is None else len(scored[0])
+    def __init__(self, snapshot: Snapshot, allowed: RowMask) -> None:
+        self._snapshot, self._allowed = snapshot, allowed
 
-    @cached_property
+    @lazy
     def mask(self) -> RowMask:
-        if self._scored is None:
-            return self._allowed
-        starts = [
-            0,
-            *accumulate(-(-segment.row_count // 64) for segment in self._snapshot.segments),
-        ]
-        words, counts = np.zeros(starts[-1], np.uint64), np.zeros(len(starts) - 1, np.int64)
-        _set_bits(self._scored[0], np.array(starts, np.int64), words, counts)
-        return RowMask([words[start:end] for start, end in pairwise(starts)], counts.tolist())
+        return self._allowed
+
+    def count(self) -> int:
+        return int(sum(self.mask.counts))
 
     def scores_at(self, addresses: NDArray[np.int64]) -> NDArray[np.float32]:
-        if self._scored is None:
-            return np.zeros(len(addresses), np.float32)
+        return np.zeros(len(addresses), np.float32)
+
+
+class ScoredMatches(Matches):
+    def __init__(self, snapshot: Snapshot, scored: Scored) -> None:
+        self._snapshot = snapshot
+        self._addresses, self._scores = scored
+
+    @lazy
+    def mask(self) -> RowMask:
+        bitmaps, counts = (
+            empty_mask(self._snapshot),
+            np.zeros(len(self._snapshot.segments), np.int64),
+        )
+        _set_bits(self._addresses, bitmaps.table, counts)
+        return RowMask(bitmaps.bitmaps, counts.tolist())
+
+    def count(self) -> int:
+        return len(self._addresses)
+
+    def scores_at(self, addresses: NDArray[np.int64]) -> NDArray[np.float32]:
         known, scores = self._by_address
         return scores[known.searchsorted(addresses)]
 
-    @cached_property
-    def _by_address(self) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
-        assert self._scored is not None
-        addresses, scores = self._scored
-        if (addresses[1:] > addresses[:-1]).all():
-            return addresses, scores
-        order = addresses.argsort(kind="stable")
-        return addresses[order], scores[order]
+    @lazy
+    def _by_address(self) -> Scored:
+        order = self._addresses.argsort()
+        return self._addresses[order], self._scores[order]
+
+
+class TextMatches(Matches):
+    """Scores only the rows that it has to."""
+
+    def __init__(self, snapshot: Snapshot, query: TextQuery, allowed: RowMask, call: Call) -> None:
+        super().__init__(snapshot, allowed)
+        check_query(query)
+        self._query, self._call = query, call
+        tree = query_tree(snapshot, query)
+        self._leaves = [] if tree is None else alternatives(tree)
+
+    @lazy
+    def mask(self) -> RowMask:
+        if self._leaves is None:
+            return self.scored(self._allowed).mask
+        return union_mask(self._snapshot, self._leaves, self._allowed, self._call)
+
+    def count(self) -> int:
+        if "mask" in vars(self):
+            return super().count()
+        if self._leaves is None:
+            return self.scored(self._allowed).count()
+        return union_count(self._snapshot, self._leaves, self._allowed, self._call)
+
+    def scores_at(self, addresses: NDArray[np.int64]) -> NDArray[np.float32]:
+        rows = ScoredMatches(self._snapshot, (addresses, super().scores_at(addresses))).mask
+        return self.scored(rows).scores_at(addresses)
+
+    def scored(self, mask: RowMask) -> ScoredMatches:
+        return ScoredMatches(
+            self._snapshot, text.match_text(self._snapshot, self._query, mask, self._call)
+        )
 
 
 def count(snapshot: Snapshot, query: TextQuery | None, where: Filter | None, call: Call) -> int:
-    return _text_matches(snapshot, query, where, call).count
+    return _text_matches(snapshot, query, where, call, scored=False).count()
 
 
 def scan(
@@ -81,7 +122,7 @@ def scan(
 ) -> pa.RecordBatchReader:
     """Stream every match in key order, with `_score` if there is a query."""
     columns = selection(snapshot, select, with_key=True)
-    matches = _text_matches(snapshot, query, where, call)
+    matches = _text_matches(snapshot, query, where, call, scored=True)
     schema = columns.schema
     if query is not None:
         schema = schema.append(pa.field("_score", pa.float32()))
@@ -101,20 +142,20 @@ def scan(
 
 
 def _text_matches(
-    snapshot: Snapshot, query: TextQuery | None, where: Filter | None, call: Call
+    snapshot: Snapshot, query: TextQuery | None, where: Filter | None, call: Call, scored: bool
 ) -> Matches:
     if isinstance(query, Nearest | Hybrid):
         raise InvalidArgument(f"count and scan take a text query, not {type(query).__name__}")
     mask = row_mask(snapshot, where, call)
     if query is None:
-        return Matches(snapshot, mask, None)
-    scored = text.match_text(snapshot, without_strings(snapshot, query), mask, call)
-    return Matches(snapshot, mask, scored)
+        return Matches(snapshot, mask)
+    matches = TextMatches(snapshot, without_strings(snapshot, query), mask, call)
+    return matches.scored(mask) if scored else matches
 
 
 @kernel
-def _set_bits(addresses: Span[i64], starts: Span[i64], words: Span[u64], counts: Span[i64]) -> None:
+def _set_bits(addresses: Span[i64], bitmaps: Span[Allowed], counts: Span[i64]) -> None:
     for address in addresses:
         segment, row = address >> ROW_BITS, address & ROW_MASK
-        words[starts[segment] + (row >> 6)] |= 1 << (row & 63)
+        bitmaps[segment].bitmap[row >> 6] |= 1 << (row & 63)
         counts[segment] += 1

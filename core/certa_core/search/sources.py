@@ -1,6 +1,5 @@
 """Where each kind of query gets its ranking and its matches from."""
 
-from functools import cached_property
 from typing import Any
 
 from certa_core import text, vector
@@ -9,7 +8,8 @@ from certa_core.masks import RowMask
 from certa_core.search.explanations import explain_text
 from certa_core.search.fusion import RANK_OFFSET, Fusion
 from certa_core.search.key_order import KeyWalk, page_at
-from certa_core.search.matches import Matches
+from certa_core.search.lazy import lazy
+from certa_core.search.matches import Matches, ScoredMatches, TextMatches
 from certa_core.search.page import Page, Position, continue_page, page_of
 from certa_core.search.query_string import without_strings
 from certa_core.snapshot import Snapshot
@@ -46,9 +46,9 @@ class Source:
         walk = KeyWalk(self.snapshot, mask, None if after is None else after[1])
         return page_at(self.snapshot, walk.next_addresses(k))
 
-    @cached_property
+    @lazy
     def matches(self) -> Matches:
-        return Matches(self.snapshot, self.mask, self._scored())
+        return Matches(self.snapshot, self.mask)
 
     @property
     def text_queries(self) -> list[TextQuery]:
@@ -56,9 +56,6 @@ class Source:
 
     def explain(self, page: Page) -> list[Explanation]:
         return [Explanation(0.0, "there is no query")] * len(page.keys)
-
-    def _scored(self) -> Any:
-        return None
 
     def _explain(self, query: Any, addresses: Any, scores: list[float]) -> list[Explanation]:
         """Explain the scores that one query, which is not a Hybrid, gave to some rows."""
@@ -98,8 +95,9 @@ class TextSource(Source):
     def explain(self, page: Page) -> list[Explanation]:
         return self._explain(self.query, page.addresses, page.scores.tolist())
 
-    def _scored(self) -> Any:
-        return text.match_text(self.snapshot, self.query, self.mask, self.call)
+    @lazy
+    def matches(self) -> Matches:
+        return TextMatches(self.snapshot, self.query, self.mask, self.call)
 
 
 class NearestSource(Source):
@@ -117,10 +115,11 @@ class NearestSource(Source):
     def explain(self, page: Page) -> list[Explanation]:
         return self._explain(self.query, page.addresses, page.scores.tolist())
 
-    def _scored(self) -> Any:
-        return self._whole.addresses, self._whole.scores
+    @lazy
+    def matches(self) -> Matches:
+        return ScoredMatches(self.snapshot, (self._whole.addresses, self._whole.scores))
 
-    @cached_property
+    @lazy
     def _whole(self) -> Page:
         if self.cursor is None:
             return self._nearest(self._depth)
@@ -163,11 +162,11 @@ class HybridSource(Source):
         totals = zip(page.scores.tolist(), parts, strict=True)
         return [Explanation(score, "the sum over the queries", each) for score, each in totals]
 
-    @cached_property
+    @lazy
     def legs(self) -> list[Any]:
         return [without_strings(self.snapshot, leg) for leg in self.query.queries]
 
-    @cached_property
+    @lazy
     def fusion(self) -> Fusion:
         depth, pages = self._depth, []
         for leg in self.legs:
@@ -175,10 +174,11 @@ class HybridSource(Source):
             pages.append(page_of(run(self.snapshot, [leg], depth, self.mask, self.call)))
         return Fusion(self.snapshot, self.query, pages)
 
-    def _scored(self) -> Any:
-        return self._whole.addresses, self._whole.scores
+    @lazy
+    def matches(self) -> Matches:
+        return ScoredMatches(self.snapshot, (self._whole.addresses, self._whole.scores))
 
-    @cached_property
+    @lazy
     def _whole(self) -> Page:
         return self.fusion.best()
 

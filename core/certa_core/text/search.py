@@ -26,7 +26,6 @@ from certa_core.text.query.planning import (
 )
 from certa_core.text.scoring.certificate import CERTIFIED, EXACT, PROBE_ONLY
 from certa_core.text.scoring.roots import CENSUS_SIZE, search_roots
-from certa_core.text.scoring.source import allowed_table
 from certa_core.text.scoring.tree import search_tree
 from certa_core.text.settings import settings
 from certa_model.call import Call
@@ -143,7 +142,7 @@ def _search_roots(
         b"".join([index.field.memory for index in opened]),
         _LINE_END.join([index.analyzer.lines(texts, prefix) for index in opened]),
         key_table(snapshot),
-        allowed_table(mask),
+        mask.table,
         k,
         (CERTIFIED if settings.settle_ties else PROBE_ONLY) if settings.certificate else EXACT,
         settings.bulk_and,
@@ -200,7 +199,7 @@ def _run_tree(
         b"".join([opened[column].field.memory for column in plan.columns]),
         _LINE_END.join(shaper.lines),
         key_table(snapshot),
-        allowed_table(mask),
+        mask.table,
         k,
         after_score,
         after_rows,

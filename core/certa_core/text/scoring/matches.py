@@ -1,5 +1,6 @@
 """Hands out one clause's matches in one segment, by whichever algorithm suits it."""
 
+from certa_core.masks import Allowed
 from certa_core.native.compiler import inline, step
 from certa_core.native.deadline import should_stop
 from certa_core.native.layout import Span, Struct, f32
@@ -11,7 +12,7 @@ from certa_core.text.scoring.listed import next_listed
 from certa_core.text.scoring.maxscore import next_disjunction
 from certa_core.text.scoring.phrase import keep_phrases
 from certa_core.text.scoring.scorer import Scorer
-from certa_core.text.scoring.source import Allowed, Source
+from certa_core.text.scoring.source import Source
 from certa_core.text.scoring.windows import Driver
 from certa_model.call import Call
 

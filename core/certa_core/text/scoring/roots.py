@@ -1,5 +1,6 @@
 """Answers a whole batch of Match, Phrase or MultiMatch queries in one call."""
 
+from certa_core.masks import Allowed
 from certa_core.native.compiler import inline, kernel, step
 from certa_core.native.deadline import should_stop
 from certa_core.native.layout import Span, f32, i64, u8
@@ -10,7 +11,6 @@ from certa_core.text.query.binding import bind, line_at, split_lines
 from certa_core.text.query.clause import Node
 from certa_core.text.scoring.certificate import CANDIDATES, rank_clause
 from certa_core.text.scoring.matches import new_search
-from certa_core.text.scoring.source import Allowed
 from certa_model.call import Call
 
 CENSUS_SIZE = CANDIDATES + 1

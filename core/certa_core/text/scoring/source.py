@@ -1,16 +1,9 @@
 """The state that each search algorithm keeps while it hands out one segment's matches."""
 
-from certa_core.masks import RowMask
-from certa_core.native.layout import Span, Struct, u64
+from certa_core.masks import Allowed
+from certa_core.native.layout import Struct
 from certa_core.text.scoring.scorer import Scorer
 from certa_core.text.scoring.windows import Driver
-
-
-class Allowed(Struct):
-    """A segment's share of a RowMask. An empty bitmap allows every row."""
-
-    bitmap: Span[u64]
-    count: int
 
 
 class Source(Struct):
@@ -24,11 +17,3 @@ class Source(Struct):
     term: int
     # For the algorithms that have no driver: the next doc, or word of the mask, to look at.
     next: int
-
-
-def allowed_table(mask: RowMask) -> Span[Allowed]:
-    if (table := mask.derived.get(Allowed)) is None:
-        shares = zip(mask.bitmaps, mask.counts, strict=True)
-        table = Allowed.table([Allowed(bitmap=bitmap, count=count) for bitmap, count in shares])
-        mask.derived[Allowed] = table
-    return table

@@ -7,6 +7,7 @@ rows in which the first does not count, until the rest cannot match or cannot re
 
 import math
 
+from certa_core.masks import Allowed
 from certa_core.native.compiler import inline, kernel, step
 from certa_core.native.layout import Span, Struct, f32, i64, u8
 from certa_core.native.memory import Arena, take
@@ -17,7 +18,6 @@ from certa_core.text.scoring.branches import Branch, bind_branches, bound_of_oth
 from certa_core.text.scoring.evaluation import Evaluation, evaluate, new_evaluation
 from certa_core.text.scoring.matches import Search, new_search, next_matches, open_source
 from certa_core.text.scoring.scorer import best_possible, open_scorer, raw_floor, rounding
-from certa_core.text.scoring.source import Allowed
 from certa_model.call import Call
 
 
