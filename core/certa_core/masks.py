@@ -46,7 +46,7 @@ class RowMask:
     def table(self) -> Span[Allowed]:
         """The mask for kernels, which is good for as long as the mask is held."""
         if self._table is None:
-            # Packed directly: each new filter pays for this, and a Struct takes several times as long.
+            # Packed directly, since each new filter pays for it: a Struct takes far longer.
             table, pack = b"", Allowed.packer.pack
             for bits, count in zip(self.bitmaps, self.counts, strict=True):
                 table += (
