@@ -1,3 +1,5 @@
+from datetime import date, datetime
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -63,6 +65,7 @@ def test_dicts_keep_large_integers_nulls_and_late_names(db, name):
     [
         ([{"id": 1, "n": 1}, {"id": 2, "n": "two"}], "column 'n'"),
         ([{"id": 1, "n": 0.5}, {"id": 2, "n": 2**53 + 1}], "column 'n'"),
+        ({"id": [1, 2], "n": [date(2024, 1, 1), datetime(2024, 1, 1, 5)]}, "column 'n' mixes"),
         ([{"id": 1}, (2, 3)], "row 1"),
         ({"id": [1, 2], "n": [1]}, "differ in length"),
         (pd.DataFrame({"id": [1, 2], "n": [1, "two"]}), "column n"),

@@ -73,7 +73,9 @@ def progress_bar() -> Iterator[OnProgress | None]:
         def show(step: Progress) -> None:
             if step.stage not in tasks:
                 tasks[step.stage] = bars.add_task(printable(step.stage), total=None)
-            bars.update(tasks[step.stage], completed=step.done, total=step.total or None)
+            # The client and the service both count the rows read, one a little behind the other.
+            if step.total or bars.tasks[tasks[step.stage]].total is None:
+                bars.update(tasks[step.stage], completed=step.done, total=step.total or None)
 
         yield show
 

@@ -135,7 +135,7 @@ class DelimitedFile:
                 delimiter=self._delimiter,
                 quotechar=self._quote,
                 escapechar=self._quote,
-                lineterminator="\\n",
+                lineterminator=duckdb.CSVLineTerminator.LINE_FEED,
                 auto_detect=False,
                 header=False,
                 hive_partitioning=False,

@@ -1,6 +1,7 @@
 """Python and NumPy values to Arrow, with nothing lost on the way."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import date, datetime
 from typing import Any
 
 import numpy as np
@@ -45,9 +46,19 @@ def as_array(label: str, values: Any) -> pa.Array | pa.ChunkedArray:
     if isinstance(values, np.ndarray) and values.ndim == 2 and values.shape[1]:
         return vector_array(values)
     try:
-        return pa.array(values)
+        array = pa.array(values)
     except CONVERSION_ERRORS:
         return _array_of_mixed_values(label, values)
+    if pa.types.is_temporal(array.type) and isinstance(values, list):
+        # Arrow would follow the first value, and drop the others' time of day or assume a zone.
+        kinds = {
+            (isinstance(value, datetime), getattr(value, "tzinfo", None) is None)
+            for value in values
+            if isinstance(value, date)
+        }
+        if len(kinds) > 1:
+            raise InvalidArgument(f"{label} mixes dates, times with a zone and times without one")
+    return array
 
 
 def _array_of_mixed_values(label: str, values: Iterable[Any]) -> pa.Array:
