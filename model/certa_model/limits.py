@@ -18,6 +18,8 @@ MAX_BOOST = 1e9
 MAX_FILTER_CHARACTERS = 65_536
 # The items of one list parameter of a filter.
 MAX_FILTER_VALUES = 100_000
+# A LIKE pattern other than a plain prefix, whose work grows with its length.
+MAX_PATTERN_CHARACTERS = 1_024
 MAX_FACET_SIZE = 10_000
 # The text of one column, over the hits of one query, that is read again to highlight or explain.
 MAX_HIGHLIGHTED_BYTES = 32 << 20

@@ -112,7 +112,7 @@ def random_test(rng):
         return "NULL" if rng.random() < 0.06 else LITERALS[name](rng)
 
     def words():
-        return ", ".join(word_literal(rng) for _ in range(rng.randrange(1, 3)))
+        return ", ".join(word_literal(rng) for _ in range(rng.choice([1, 2, 8])))
 
     pattern = quoted("".join(rng.choices("ab%%_\\é", k=rng.randrange(4))))
     left, right = rng.choice(COMPARABLE)

@@ -1,6 +1,7 @@
 """What filters mean, and how they are refused, through the client."""
 
 import datetime
+import gc
 import time
 from decimal import Decimal
 
@@ -9,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 from certa_client import InvalidArgument
-from certa_core.filter import masking
+from certa_core.filter import column_index, masking
 from certa_core.filter.cache import BoundedCache
 
 UTC = datetime.UTC
@@ -121,6 +122,7 @@ def test_quoted_names_keep_spaces_dots_and_capitals(db, name):
         ("blob >= :v", {"v": b"\xff"}, [2]),
         ("name LIKE :v", {"v": "%1=1%"}, [1]),
         ("list_has_all(tags, :v)", {"v": ["x", "y"]}, [1]),
+        pytest.param("name ILIKE :v", {"v": "%_" * 512}, [], id="longest pattern"),
         ("'y' IN tags", {}, [1, 2]),
         ("NOT 'z' = ANY(tags)", {}, [1]),
         ("NOT array_contains(tags, 'z')", {}, [1, 2]),
@@ -150,6 +152,7 @@ def test_values_and_parameters(shop, where, params, expected):
         ("n = 1; DROP TABLE shop", "not valid SQL"),
         ("n = 1; n = 2", "one condition"),
         ("", "one condition"),
+        pytest.param(f"name LIKE '{'%a' * 600}'", "limit is 1,024", id="long pattern"),
         ("n NOT IN", "at least one value"),
         pytest.param("DATE(" * 40 + "day" + ")" * 40, "function 'DATE'", id="nested calls"),
         pytest.param("ARRAY[" * 40 + "n" + "]" * 40, "list within a list", id="nested lists"),
@@ -215,3 +218,14 @@ def test_the_cache_keeps_to_its_budget():
     assert [cache.get(key) for key in ("a", "b", "c", "too large")] == ["A", None, "C", None]
     assert not cache.has_room(4, idle_seconds=60)
     assert cache.has_room(4, idle_seconds=-1)
+
+
+def test_the_indexes_of_replaced_segments_are_freed(embedded_db, name):
+    rows = numbered(embedded_db, name, n=range(20_000))
+    sizes = []
+    for _ in range(6):
+        rows.upsert(pa.table({"id": range(1, 20_001), "n": range(20_000)}))
+        gc.collect()
+        assert rows.count(where=f"n < {len(sizes)}") == len(sizes)
+        sizes.append(column_index._indexes.size_bytes)
+    assert sizes[-1] <= sizes[1]

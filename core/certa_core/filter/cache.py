@@ -24,6 +24,7 @@ class BoundedCache(Generic[T]):
         self.size_bytes = 0
         self._entries: dict[Hashable, _Entry[T]] = {}
         self._lock = threading.Lock()
+        self._unwanted: list[Hashable] = []
 
     def get(self, key: Hashable) -> T | None:
         if (entry := self._entries.get(key)) is None:
@@ -33,12 +34,19 @@ class BoundedCache(Generic[T]):
 
     def put(self, key: Hashable, value: T, size: int) -> None:
         with self._lock:
+            while self._unwanted:
+                if entry := self._entries.pop(self._unwanted.pop(), None):
+                    self.size_bytes -= entry.size
             if size > self.budget_bytes or key in self._entries:
                 return
             self._entries[key] = _Entry(value, size, time.monotonic())
             self.size_bytes += size
             if self.size_bytes > self.budget_bytes:
                 self._drop_oldest()
+
+    def discard(self, key: Hashable) -> None:
+        """Drop an entry before the next is added. It takes no lock, so a finalizer can call it."""
+        self._unwanted.append(key)
 
     def has_room(self, size: int, idle_seconds: float) -> bool:
         """Say whether `size` bytes would fit without dropping anything used lately."""

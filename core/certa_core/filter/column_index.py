@@ -6,6 +6,7 @@ the XOR of the prefixes at its two ends, corrected by the few rows between each 
 """
 
 import threading
+import weakref
 from array import array
 from collections.abc import Sequence
 from itertools import accumulate
@@ -34,6 +35,8 @@ _LARGEST_INDEXED_BYTES = 128 << 20
 # When the indexes in use fill the budget, further columns are scanned. That is far quicker than
 # building indexes that push each other out.
 _IDLE_SECONDS = 60
+# The Python objects around an index.
+_ENTRY_BYTES = 4_096
 
 
 class Sorted(Struct):
@@ -46,6 +49,8 @@ class Sorted(Struct):
     rows: Span[i32]
     marks: Span[i32]
     prefixes: Span[u64]
+    # Whether a row can stand under several keys.
+    has_lists: bool
 
 
 class ColumnIndex:
@@ -71,7 +76,7 @@ class ColumnIndex:
         prefixes = np.zeros(len(marks) * self._words, np.uint64)
         self._has_numbers = self.keys.type == pa.int64()
         arrays = {"starts": self.starts, "rows": self.rows, "marks": marks, "prefixes": prefixes}
-        self.sorted = Sorted(**arrays, **self._key_arrays())
+        self.sorted = Sorted(**arrays, **self._key_arrays(), has_lists=column.is_list)
         _fill_prefixes(self.sorted, self._words)
         self.nbytes = sum(part.nbytes for part in (self.keys, self.codes, *arrays.values()))
 
@@ -103,7 +108,8 @@ def column_index(segment: Segment, column: Column) -> ColumnIndex:
         with _building:
             if (index := _indexes.get(key)) is None:
                 index = ColumnIndex(segment, column)
-                _indexes.put(key, index, index.nbytes + 2_048)
+                _indexes.put(key, index, index.nbytes + _ENTRY_BYTES)
+                weakref.finalize(segment, _indexes.discard, key)
     return index
 
 
@@ -194,7 +200,10 @@ def _select(
     for at in range(0, len(bounds) - is_text, 2):
         start = _first_from(index, bounds, text, is_text, at)
         end = _first_from(index, bounds, text, is_text, at + 1)
-        if (end - start) * 2 * _PREFIXES <= len(index.rows):
+        if index.has_lists and len(bounds) - is_text > 2:
+            for row in index.rows[start:end]:
+                bitmap[row >> 6] |= 1 << (row & 63)
+        elif (end - start) * 2 * _PREFIXES <= len(index.rows):
             _toggle(index.rows[start:end], bitmap)
         else:
             _toggle_prefix(index, start, bitmap)

@@ -21,6 +21,8 @@ from certa_core.filter.predicates import (
     join,
 )
 from certa_core.filter.scales import Bound, is_text
+from certa_model import limits
+from certa_model.checks import check_text
 from certa_model.errors import InvalidArgument, shown
 
 NEGATED = {"=": "!=", "!=": "=", "<": ">=", ">=": "<", ">": "<=", "<=": ">"}
@@ -33,6 +35,8 @@ OPERATORS = {
     ">=": operator.ge,
 }
 _MIRRORED = {"=": "=", "!=": "!=", "<": ">", ">": "<", "<=": ">=", ">=": "<="}
+# A few elements of a list are quickest found one by one, from the bitmaps of the index.
+_SEPARATE_ELEMENTS = 3
 _WILDCARDS = {"%": ".*", "_": "."}
 
 
@@ -94,7 +98,9 @@ def holds(
     if not isinstance(column, Column) or not column.is_list:
         raise InvalidArgument(f"expected a column of lists, not {_described(column)}")
     spans = {_span(column, value) for value in wanted if value is not None}
-    found = kind([Ranges(column, span) for span in spans])
+    found: Predicate = kind([Ranges(column, span) for span in spans])
+    if kind is AnyOf and len(spans) > _SEPARATE_ELEMENTS:
+        found = Ranges(column, [bound for span in sorted(spans) for bound in span])
     if negated:
         return Others(AnyOf([found, Missing(column)]))
     return found if spans else AllOf([found, Others(Missing(column))])
@@ -126,6 +132,7 @@ def like(column: Any, pattern: Any, escape: Any, ignore_case: bool, negated: boo
         # No UTF-8 holds the byte 0xFF.
         bounds = start, start + (b"\xff" if wild else b"\0")
         return Ranges(column, (b"", *bounds) if negated else bounds)
+    check_text("a LIKE pattern", pattern, limits.MAX_PATTERN_CHARACTERS)
     body = "".join(_WILDCARDS[c] if is_wild else f"\\x{{{ord(c):x}}}" for c, is_wild in items)
     # Without its outer wildcards, the search stops at the first match.
     regex = f"^{body}$".removeprefix("^.*").removesuffix(".*$")

@@ -24,6 +24,9 @@ from certa_core.snapshot import Segment
 from certa_model.call import Call
 from certa_model.errors import InvalidArgument
 
+# Rows matched against a pattern between two looks at the deadline.
+_PATTERN_ROWS = 16_384
+
 
 def evaluate(predicate: Predicate, segment: Segment, call: Call) -> Bitmap:
     """Return a new bitmap, which takes no notice of deletions."""
@@ -43,7 +46,7 @@ def evaluate(predicate: Predicate, segment: Segment, call: Call) -> Bitmap:
         case Missing():
             return _missing(predicate, segment)
         case Pattern():
-            return _matching(predicate, segment)
+            return _matching(predicate, segment, call)
         case ColumnsCompared():
             return _compared(predicate, segment)
 
@@ -75,12 +78,15 @@ def _missing(predicate: Missing, segment: Segment) -> Bitmap:
     return _bitmap_of(rows[pc.list_flatten(values).is_null().to_numpy()], segment)
 
 
-def _matching(pattern: Pattern, segment: Segment) -> Bitmap:
-    values = pattern.column.values(segment)
-    try:
-        found = pc.match_substring_regex(values, pattern.regex, ignore_case=pattern.ignore_case)
-    except pa.ArrowInvalid:
-        raise InvalidArgument("a LIKE pattern has too many wildcards") from None
+def _matching(pattern: Pattern, segment: Segment, call: Call) -> Bitmap:
+    values, chunks = pattern.column.values(segment), []
+    for start in range(0, len(values), _PATTERN_ROWS):
+        call.check()
+        part = values.slice(start, _PATTERN_ROWS)
+        chunks += pc.match_substring_regex(
+            part, pattern.regex, ignore_case=pattern.ignore_case
+        ).chunks
+    found = pa.chunked_array(chunks)
     return _packed(pc.invert(found) if pattern.negated else found)
 
 

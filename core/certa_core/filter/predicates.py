@@ -15,7 +15,8 @@ from certa_core.filter.scales import Bound
 class Ranges(NamedTuple):
     """Values from the first bound up to the second, from the third up to the fourth, and so on.
 
-    An odd bound at the end has no upper limit. For a list, rows that hold one given value.
+    An odd bound at the end has no upper limit. For a list, each range is a single value, and a
+    row passes if it holds any of them.
     """
 
     column: Column
