@@ -1,5 +1,6 @@
 """The time to build the body index, with positions and on every core, and its size."""
 
+import json
 import os
 import tempfile
 from collections.abc import Sequence
@@ -27,8 +28,8 @@ _TANTIVY_HEAP_BYTES = 2_000_000_000
 def build(run: Run) -> None:
     """Building the body index against Tantivy and Lance, and its size against Lucene's."""
     rows = PASSAGES.table(BODY)
-    # Making Python objects is the binding's cost, not Tantivy's, so it is left out.
-    documents = [tantivy.Document(body=body) for body in rows["body"].to_pylist()]
+    # JSON is the quickest way through Tantivy's binding, and making it is left out of the time.
+    documents = [json.dumps({"body": body}) for body in rows["body"].to_pylist()]
     sizes = {
         "Lucene": size_on_disk(lucene_index(PASSAGES, BODY)),
         "Lance": size_on_disk(lance_index(PASSAGES, BODY) / "_indices"),
@@ -59,11 +60,11 @@ def _build_certa(database: Database, rows: pa.Table, sizes: dict[str, int]) -> f
     return seconds
 
 
-def _build_tantivy(documents: Sequence[tantivy.Document], sizes: dict[str, int]) -> float:
+def _build_tantivy(documents: Sequence[str], sizes: dict[str, int]) -> float:
     def write(index: tantivy.Index) -> None:
         writer = index.writer(_TANTIVY_HEAP_BYTES, num_threads=len(os.sched_getaffinity(0)))
         for document in documents:
-            writer.add_document(document)
+            writer.add_json(document)
         writer.commit()
         writer.wait_merging_threads()
 

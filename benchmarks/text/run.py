@@ -1,11 +1,13 @@
 """One run of the benchmark: its options, its collections, and the comparison that it repeats."""
 
+import math
 import re
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
+from statistics import geometric_mean
 
 from benchmarks.data import Half
 from benchmarks.report import print_table
@@ -16,7 +18,7 @@ from benchmarks.text.workloads import Searcher, Workload
 from benchmarks.timing import abba, one_core
 from certa_client import Collection, Database, TextIndex, connect
 
-# Lucene's times stop falling after about 6 s, when the JIT compiler has done its work.
+# The least: on a fast machine the JIT compiler has done its work after about 6 s.
 _JVM_WARM_UP_SECONDS = 8
 # Brute force takes some milliseconds a query. The "exact" section checks many more.
 _CHECKED_QUERIES = 10
@@ -59,6 +61,8 @@ class Run:
     ) -> dict[str, dict[str, float]]:
         """Print the engines' times. Return, per rival and cell, its time over the first's."""
         cells = {f"{w.name}, k={k}": (w, k) for w in self.chosen(workloads) for k in self.ks}
+        if not cells:
+            raise SystemExit(f"{title}: --only leaves no queries to time")
         jvms = [engine for engine in engines.values() if isinstance(engine, Lucene)]
         for jvm in jvms:
             _warm_up(jvm, list(cells.values()))
@@ -93,8 +97,9 @@ def wrong_cases(
 
 
 def _warm_up(jvm: Lucene, cells: Sequence[tuple[Workload, int]]) -> None:
-    """Run the cells in turn on every core, which leaves one free for the JIT compiler."""
-    ends = time.monotonic() + _JVM_WARM_UP_SECONDS
+    """Run the cells until their times stop falling, with a core left free for the JIT compiler."""
     passes = {str(n): partial(jvm.seconds, *cell) for n, cell in enumerate(cells)}
-    while time.monotonic() < ends:
-        abba(passes)
+    earliest_end, best, falling = time.monotonic() + _JVM_WARM_UP_SECONDS, math.inf, True
+    while falling or time.monotonic() < earliest_end:
+        mean = geometric_mean(abba(passes, turn_seconds=0.5 / len(cells)).values())
+        falling, best = mean < 0.95 * best, min(mean, best)
