@@ -23,7 +23,6 @@ from certa_client import Boost, Collection, Hybrid, Match, MultiMatch, Nearest
 from certa_model.cursor import DEFAULT_HYBRID_DEPTH
 
 _QUERIES = 100
-_PAGES = 10
 _rng = random.Random(42)
 # Takes the number of a query, and does one call's work.
 Work = Callable[[int], object]
@@ -47,7 +46,8 @@ def text_features(run: Run, corpus: Corpus) -> None:
             "title and body fetched": given(select=["title", "body"]),
             "fetched and highlighted": given(select=["title", "body"], highlight=["body"]),
             "explained": given(explain=True),
-            "page 10": _last_page(docs, plain),
+            "page 2, which reads ahead": _page(docs, plain, 2),
+            "page 10": _page(docs, plain, 10),
             "exact total": given(total=True),
             "facet on source": given(facets=["source"]),
             "sorted by price": given(sort="price"),
@@ -90,12 +90,12 @@ def vector_features(run: Run, corpus: Corpus) -> None:
                 name: partial(lambda where, n: search(nearest[n], where=where), where)
                 for name, where in filters.items()
             },
-            "Nearest, 1,000 deep": lambda n: search(nearest[n], depth=1_000),
-            "Nearest, page 10": _last_page(docs, nearest),
+            "Nearest, 1,000 deep, as for page 2": lambda n: search(nearest[n], depth=1_000),
+            "Nearest, page 10": _page(docs, nearest, 10),
             "text leg": lambda n: search(matches[n], DEFAULT_HYBRID_DEPTH),
             "vector leg": lambda n: search(nearest[n], DEFAULT_HYBRID_DEPTH),
             "Hybrid": lambda n: search(hybrids[n]),
-            "Hybrid, page 10": _last_page(docs, hybrids),
+            "Hybrid, page 10": _page(docs, hybrids, 10),
         },
     )
     for name, where in filters.items():
@@ -128,12 +128,12 @@ def _print_ratio(
         print_target(what, micros[name] / sum(micros[base] for base in bases), at_most=most)
 
 
-def _last_page(docs: Collection, queries: Sequence[Any]) -> Work:
+def _page(docs: Collection, queries: Sequence[Any], number: int) -> Work:
     """Turn the pages before it now. A query with too few hits times the page after its last."""
     cursors = []
     for query in queries:
         cursor = None
-        for _ in range(_PAGES - 1):
+        for _ in range(number - 1):
             cursor = docs.search(query, select=[], after=cursor).cursor or cursor
         cursors.append(cursor)
     return lambda n: docs.search(queries[n], select=[], after=cursors[n])

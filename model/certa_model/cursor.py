@@ -137,7 +137,7 @@ def _plain(parameter: object) -> object:
         return list(map(_plain, parameter))
     if isinstance(parameter, datetime.datetime) and parameter.tzinfo is not None:
         return parameter.timestamp()
-    return str(parameter)
+    return isinstance(parameter, str), str(parameter)
 
 
 # The store, the search and the next cursor each read the same one.

@@ -48,6 +48,18 @@ def test_tied_hits_neither_repeat_nor_vanish(floor, query):
 
 
 @pytest.mark.parametrize("query", QUERIES)
+def test_pages_can_be_read_again_in_any_order_and_size(floor, query):
+    rng, cursors = random.Random(8), {0: None}
+    for _ in range(60):
+        seen, k = rng.choice(list(cursors)), rng.choice([1, 2, 7, 30])
+        page = floor.search(query, k, select=[], after=cursors[seen])
+        assert page.keys.tolist() == list(range(seen + 1, min(seen + k, 100) + 1))
+        cursors[seen + len(page)] = page.cursor or cursors[seen]
+        if page.keys.flags.writeable:
+            page.keys[:] = 0
+
+
+@pytest.mark.parametrize("query", QUERIES)
 def test_pages_stay_on_their_snapshot_in_any_engine(tmp_path, query):
     with connect(tmp_path) as first, connect(tmp_path) as second:
         workers = [tiled(first, "tiles"), second.collection("tiles")]

@@ -21,8 +21,12 @@ class Page(NamedTuple):
     certificate: NDArray[np.int64] | None = None
 
     def part(self, chosen: Any) -> "Page":
+        """Copy some hits. An embedded caller may change them, and `self` may be cached."""
         return Page(
-            self.addresses[chosen], self.keys[chosen], self.scores[chosen], self.certificate
+            self.addresses[chosen],
+            self.keys[chosen].copy(),
+            self.scores[chosen].copy(),
+            self.certificate,
         )
 
 

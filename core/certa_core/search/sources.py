@@ -21,8 +21,10 @@ from certa_model.options import SearchOptions
 from certa_model.queries import Hybrid, Nearest, Query, TextQuery, check_query
 from certa_model.results import Explanation
 
-# Per snapshot, for the rankings that vector cursors are reading.
-_DEEP_RANKING_BYTES = 8 << 20
+# Per snapshot, for the hits that lie ahead of cursors.
+_READ_AHEAD_BYTES = 8 << 20
+# Most of a later page's cost is getting past the earlier ones, so several are found at a time.
+_PAGES_AHEAD, _MOST_HITS_AHEAD = 10, 1_000
 # An address, a score, and a key that may be a Python string.
 _BYTES_PER_HIT = 100
 
@@ -86,6 +88,24 @@ class Source:
 
 class TextSource(Source):
     def rank(self, k: int, mask: RowMask, after: Position | None) -> Page:
+        if self.cursor is None or self.options.group_by is not None:
+            return self._best(k, mask, after)
+        known = _read_ahead(self.snapshot)
+        if ahead := known.get(self.cursor.fingerprint):
+            hits, keys, is_complete = ahead
+            if self.cursor.key in keys:
+                start = keys.index(self.cursor.key) + 1
+                if is_complete or start + k <= len(keys):
+                    return hits.part(slice(start, start + k))
+        if _PAGES_AHEAD * k > _MOST_HITS_AHEAD:
+            return self._best(k, mask, after)
+        hits = self._best(_PAGES_AHEAD * k, mask, after)
+        ahead = hits, hits.keys.tolist(), len(hits.keys) < _PAGES_AHEAD * k
+        known.discard(self.cursor.fingerprint)
+        known.put(self.cursor.fingerprint, ahead, _BYTES_PER_HIT * (_PAGES_AHEAD * k + 10))
+        return hits.part(slice(k))
+
+    def _best(self, k: int, mask: RowMask, after: Position | None) -> Page:
         return page_of(text.search_text(self.snapshot, [self.query], k, mask, self.call, after))
 
     @property
@@ -123,11 +143,9 @@ class NearestSource(Source):
     def _whole(self) -> Page:
         if self.cursor is None:
             return self._nearest(self._depth)
-        derived, key = self.snapshot.derived, (self.cursor.fingerprint, self.cursor.depth)
-        known: BoundedCache[Page] | None = derived.get(NearestSource)
-        if known is None:
-            known = derived[NearestSource] = BoundedCache(_DEEP_RANKING_BYTES)
-        if (whole := known.get(key)) is None:
+        known, key = _read_ahead(self.snapshot), (self.cursor.fingerprint, self.cursor.depth)
+        whole: Page | None = known.get(key)
+        if whole is None:
             whole = self._nearest(self._depth)
             known.put(key, whole, _BYTES_PER_HIT * (self._depth + 10))
         return whole
@@ -181,6 +199,11 @@ class HybridSource(Source):
     @lazy
     def _whole(self) -> Page:
         return self.fusion.best()
+
+
+def _read_ahead(snapshot: Snapshot) -> BoundedCache[Any]:
+    known: BoundedCache[Any] | None = snapshot.derived.get(_read_ahead)
+    return known or snapshot.derived.setdefault(_read_ahead, BoundedCache(_READ_AHEAD_BYTES))
 
 
 def source_of(
