@@ -3,15 +3,21 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any, TypeAlias
 
 from certa_server.lanes import Lane
 
+# For calls of every sort, reflection and those still sending their first message included. The
+# lanes add up to well below it, which leaves room for health checks.
+_MAX_THREADS = 4_096
 _IDLE_SECONDS = 30
+# gRPC wants a future only to count calls for a limit of its own, which is not in use.
 _DONE: Future[Any] = Future()
 _DONE.set_result(None)
-_Task: TypeAlias = tuple["Future[Any]", Callable[..., Any], tuple[Any, ...]]
+
+_Task: TypeAlias = tuple[Callable[..., Any], tuple[Any, ...]]
 
 
 class ThreadPerCall(ThreadPoolExecutor):
@@ -24,37 +30,38 @@ class ThreadPerCall(ThreadPoolExecutor):
     def __init__(self) -> None:
         super().__init__()
         self._idle: list[SimpleQueue[_Task]] = []
+        # Calls for which no thread could be started. The next to finish a call takes one.
         self._stranded: SimpleQueue[_Task] = SimpleQueue()
 
     def submit(self, function: Callable[..., Any], /, *arguments: Any) -> "Future[Any]":  # type: ignore[override]
-        future: Future[Any] = Future()
         try:
             inbox = self._idle.pop()
         except IndexError:
-            inbox = SimpleQueue()
-            try:
+            inbox = self._start_thread()
+        inbox.put((function, arguments))
+        return _DONE
+
+    def _start_thread(self) -> SimpleQueue[_Task]:
+        # The system may refuse a thread too, and raising here would end gRPC's accepting thread.
+        with suppress(RuntimeError):
+            if threading.active_count() < _MAX_THREADS:
+                inbox: SimpleQueue[_Task] = SimpleQueue()
                 threading.Thread(target=self._run, args=(inbox,), name="call", daemon=True).start()
-            except RuntimeError:
-                # The system allows no more threads. Raising would end gRPC's accepting thread.
-                inbox = self._stranded
-        inbox.put((future, function, arguments))
-        return future
+                return inbox
+        return self._stranded
 
     def _run(self, inbox: SimpleQueue[_Task]) -> None:
         while True:
             try:
-                future, function, arguments = inbox.get(timeout=_IDLE_SECONDS)
+                function, arguments = inbox.get(timeout=_IDLE_SECONDS)
             except Empty:
                 try:
                     self._idle.remove(inbox)
                 except ValueError:  # `submit` has just taken this thread
                     continue
                 return
-            try:
-                function(*arguments)
-            finally:
-                future.set_result(None)
-            del future, function, arguments
+            function(*arguments)
+            del function, arguments
             try:
                 inbox.put(self._stranded.get_nowait())
             except Empty:

@@ -24,9 +24,6 @@ from certa_server.writes import Writes
 MAX_WRITES = 64
 MAX_SCANS = 256
 MAX_SEARCH_STREAMS = 1_024
-# Calls of every sort, reflection and those still sending their first message included. Each has a
-# thread. The lanes add up to well below it, which leaves room for health checks.
-_MAX_THREADS = 4_096
 # Connections are renewed this often, without breaking calls, to bring a new worker its share.
 _CONNECTION_SECONDS = 300
 # A drain ends once no work has been seen for this long, which lets the last replies go out.
@@ -54,11 +51,7 @@ class Worker:
         self._add_routes(wire.GetServerResponse(worker_count=settings.workers, worker=number))
         self._health = health.HealthServicer()
         self._set_serving(False)
-        self._server = grpc.server(
-            self._gate.threads,
-            options=_grpc_options(settings),
-            maximum_concurrent_rpcs=_MAX_THREADS + settings.max_searches,
-        )
+        self._server = grpc.server(self._gate.threads, options=_grpc_options(settings))
         self._server.add_registered_method_handlers(SERVICE.full_name, self._gate.handlers)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         services = SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME

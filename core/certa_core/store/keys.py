@@ -19,7 +19,8 @@ def kernel_keys(keys: pa.Array) -> Keys:
         characters = np.frombuffer(text or b"", np.uint8)
         values.flags.writeable = characters.flags.writeable = False
         return Keys(values, characters)
-    values = keys.to_numpy().view(np.int64)
+    # `to_numpy` would import pandas wherever it is installed, at 55 MB and a fifth of a second.
+    values = np.from_dlpack(keys).view(np.int64)
     if pa.types.is_uint64(keys.type):
         values = values ^ _TOP_BIT
     values.flags.writeable = False
