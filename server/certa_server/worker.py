@@ -6,6 +6,7 @@ import time
 from typing import Any
 
 import grpc
+import pyarrow as pa
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
@@ -76,6 +77,8 @@ class Worker:
             self.engine.warm_up()
         for name in self._settings.prewarm:
             self.engine.prewarm(name)
+        # Loading kernels leaves holes in the heap. This is malloc_trim, where the system has it.
+        pa.system_memory_pool().release_unused()
         self._set_serving(True)
 
     def publish_figures(self) -> None:

@@ -136,7 +136,13 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
     _first_miss = threading.Lock()
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        found = super().load_overload(signature, context)
-        if found is None and self._first_miss.acquire(blocking=False):
+        """Load machine code and no more. What numba would keep for compiling takes 100 MB."""
+        found = None
+        # numba first sets up its whole compiler, and its allocator, which kernels never call.
+        with self._guard_against_spurious_io_errors():
+            found = self._load_overload(signature, context)
+        if found is not None:
+            found.library._shared_module.close()  # LLVM code, for linking into other kernels
+        elif self._first_miss.acquire(blocking=False):
             _log.warning("Compiling Certa's kernels: up to a minute, the first time only.")
         return found
