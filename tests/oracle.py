@@ -133,10 +133,13 @@ class Oracle:
     def __init__(self, rows, key="id", k1=K1, b=B):
         """`rows` are the live rows, as dicts."""
         self.field = cache(lambda name: Field({row[key]: row.get(name) for row in rows}, k1, b))
+        self._remembered = {}
 
     def top(self, query, k=10, allowed=None):
         """Return (key, score) pairs."""
-        scores = (self.scores(query) or {}).items()
+        if repr(query) not in self._remembered:
+            self._remembered[repr(query)] = self.scores(query) or {}
+        scores = self._remembered[repr(query)].items()
         ranked = sorted((-score, key) for key, score in scores if allowed is None or key in allowed)
         return [(key, float(-negated)) for negated, key in ranked[:k]]
 

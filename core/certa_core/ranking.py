@@ -10,13 +10,20 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from certa_core.native.bits import count_ones
 from certa_core.native.compiler import inline, kernel, step
+from certa_core.native.lanes import load, splat, store
 from certa_core.native.layout import Span, Struct, f32, i64, u8
-from certa_core.native.memory import Arena, compare_bytes, take
+from certa_core.native.memory import Arena, compare_bytes, stack, take
 from certa_core.snapshot import Snapshot
 
 ROW_BITS = 32
 ROW_MASK = (1 << ROW_BITS) - 1
+
+# Up to this many hits, comparing every pair in vectors is quicker than a heap's branches.
+_MOST_COUNTED = 256
+_LANES = 16
+_COUNTED_ROOM = _MOST_COUNTED + _LANES
 
 
 class Ranking(NamedTuple):
@@ -46,9 +53,11 @@ class Hit(Struct):
 
 class TopK(Struct):
     keys: Span[SegmentKeys]
-    # The first `size` are a heap with the worst hit on top. The last is spare.
+    # The first `size` count, and the last is spare. They become a heap, with the worst hit on top,
+    # only once more than k are offered.
     hits: Span[Hit]
     size: int
+    is_heap: bool
     k: int
     # No row that scores less can enter.
     floor: f32
@@ -70,7 +79,7 @@ def new_top(arena: Arena, keys: Span[SegmentKeys], k: int) -> TopK:
     """Return an empty ranking with room for k rows, at least 1."""
     top = take(arena, TopK, 1)[0]
     top.keys, top.hits, top.k = keys, take(arena, Hit, k + 1), k
-    top.size, top.floor = 0, f32(-np.inf)
+    top.size, top.is_heap, top.floor = 0, False, f32(-np.inf)
     return top
 
 
@@ -106,25 +115,35 @@ def offer(top: TopK, score: float, address: int) -> None:
     """Keep a row if it is among the best k so far. Offer each row once."""
     if score < top.floor:
         return
-    hits, new = top.hits, top.hits[top.k]
+    hits, new = top.hits, top.hits[top.size]
     new.score, new.address, new.key = score, address, key_value(top.keys, address)
     if top.size < top.k:
-        at = top.size
         top.size += 1
-        while at > 0 and ranks_below(top.keys, new, hits[(at - 1) >> 1]):
-            hits[at] = hits[(at - 1) >> 1]
-            at = (at - 1) >> 1
-        hits[at] = new
-    elif ranks_below(top.keys, hits[0], new):
-        _replace_worst(top, new)
-    if top.size == top.k:
+        if top.size == top.k:
+            top.floor = new.score
+            for hit in hits[: top.k]:
+                top.floor = min(top.floor, hit.score)
+        return
+    if not top.is_heap:
+        _make_heap(top)
+    if ranks_below(top.keys, hits[0], new):
+        _sink(top, 0, new)
         top.floor = hits[0].score
 
 
 @step
-def _replace_worst(top: TopK, new: Hit) -> None:
-    keys, hits, size = top.keys, top.hits, top.size
-    at, child = 0, 1
+def _make_heap(top: TopK) -> None:
+    moved = stack(Hit, 1)
+    for at in range((top.size >> 1) - 1, -1, -1):
+        moved[0] = top.hits[at]
+        _sink(top, at, moved[0])
+    top.is_heap = True
+
+
+@step
+def _sink(top: TopK, at: int, new: Hit) -> None:
+    """Put `new` in place of the hit at `at`, or as far below as it belongs."""
+    keys, hits, size, child = top.keys, top.hits, top.size, 2 * at + 1
     while child < size:
         if child + 1 < size:
             child += ranks_below(keys, hits[child + 1], hits[child])
@@ -139,13 +158,35 @@ def _replace_worst(top: TopK, new: Hit) -> None:
 def drain(top: TopK, addresses: Span[i64], keys: Span[i64], scores: Span[f32], at: int) -> int:
     """Write the hits, best first, from `at` on, and return where they end. Leaves `top` empty."""
     end = at + top.size
-    while top.size:
-        top.size -= 1
-        worst, to = top.hits[0], at + top.size
-        addresses[to], keys[to], scores[to] = worst.address, worst.key, worst.score
-        _replace_worst(top, top.hits[top.size])
-    top.floor = f32(-np.inf)
+    if 0 < top.size <= _MOST_COUNTED and not top.keys[0].are_strings:
+        _place_by_counting(top.hits[: top.size], addresses[at:end], keys[at:end], scores[at:end])
+    else:
+        _make_heap(top)
+        while top.size:
+            top.size -= 1
+            worst, to = top.hits[0], at + top.size
+            addresses[to], keys[to], scores[to] = worst.address, worst.key, worst.score
+            _sink(top, 0, top.hits[top.size])
+    top.size, top.is_heap, top.floor = 0, False, f32(-np.inf)
     return end
+
+
+@inline
+def _place_by_counting(
+    hits: Span[Hit], addresses: Span[i64], keys: Span[i64], scores: Span[f32]
+) -> None:
+    """A hit's place is the number of hits that rank above it."""
+    all_scores, all_keys = stack(f32, _COUNTED_ROOM), stack(i64, _COUNTED_ROOM)
+    store(all_scores, len(hits), splat(np.nan, f32, _LANES))
+    for i in range(len(hits)):
+        all_scores[i], all_keys[i] = hits[i].score, hits[i].key
+    for hit in hits:
+        place = 0
+        for at in range(0, len(hits), _LANES):
+            others = load(all_scores, at, _LANES)
+            wins_tie = (others == hit.score) & (load(all_keys, at, _LANES) < hit.key)
+            place += count_ones((others > hit.score) | wins_tie)
+        addresses[place], keys[place], scores[place] = hit.address, hit.key, hit.score
 
 
 RankingArrays = tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64], NDArray[np.float32]]

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import os
+import re
 import sys
 import threading
 from collections.abc import Callable
@@ -15,13 +16,18 @@ from numba.core import caching
 from numba.core.registry import CPUDispatcher
 from numba.extending import intrinsic
 
+import certa_model
 from certa_core.native import lowering  # noqa: F401  (registers spans and structs with numba)
 from certa_core.native.layout import numba_type
 from certa_core.native.steps import KernelCompiler, Step
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_CORE = Path(__file__).parent.parent
+_PACKAGES = {
+    "certa_core": Path(__file__).parent.parent,
+    "certa_model": Path(certa_model.__file__).parent,
+}
+_IMPORT = re.compile(r"^from (certa_core|certa_model)([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 _OPTIONS = {"nopython": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _log = logging.getLogger("certa.kernels")
 _loaders: list[Callable[[], object]] = []
@@ -44,7 +50,7 @@ def kernel(function: F) -> F:
     def call(*arguments: Any) -> Any:
         return (compiled or load())(*arguments)
 
-    if function.__module__.startswith(_CORE.name):
+    if function.__module__.startswith("certa_core."):
         _loaders.append(load)
     return cast(F, call)
 
@@ -91,19 +97,33 @@ def _compile(function: Callable[..., Any]) -> Any:
 
 @cache
 def _cache_folder(source_file: str) -> Path:
-    """Name a folder after everything that a kernel of this package can depend on.
+    """Name a folder after a kernel's file and every file of Certa that it imports, however far.
 
     numba checks only the kernel's own file, and would run stale code after a callee changed.
     """
-    path = Path(source_file)
-    package = _CORE / path.relative_to(_CORE).parts[0] if _CORE in path.parents else path
-    shared = [*_CORE.glob("native/*.py"), _CORE / "ranking.py"]
-    digest = hashlib.sha256(f"{config.BOUNDSCHECK} {sys.version}".encode())
-    for source in sorted(shared) + (sorted(package.rglob("*.py")) or [package]):
-        digest.update(source.read_bytes())
+    sources, unread = set(), [Path(source_file)]
+    while unread:
+        sources.add(path := unread.pop())
+        unread += _read_source(path)[1] - sources
+    digests = sorted(_read_source(path)[0] for path in sources)
+    digest = hashlib.sha256(repr((digests, config.BOUNDSCHECK, sys.version)).encode())
     user_cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
     root = os.environ.get("CERTA_KERNEL_CACHE") or user_cache / "certa" / "kernels"
-    return Path(root) / f"{package.stem}-{digest.hexdigest()[:16]}"
+    return Path(root) / f"{Path(source_file).stem}-{digest.hexdigest()[:16]}"
+
+
+@cache
+def _read_source(path: Path) -> tuple[str, set[Path]]:
+    """Return a file's digest, and the files of Certa that it imports from."""
+    source, imported = path.read_text("utf-8"), set()
+    for package, inner, names in _IMPORT.findall(source):
+        module = _PACKAGES[package].joinpath(*inner.split("."))
+        if module.is_dir():
+            files = (module / f"{name}.py" for name in re.findall(r"\w+", names))
+            imported |= {file for file in files if file.exists()}
+        else:
+            imported.add(module.with_suffix(".py"))
+    return hashlib.sha256(source.encode()).hexdigest(), imported
 
 
 class _Locator(caching._CacheLocator):  # type: ignore[misc]

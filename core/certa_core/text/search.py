@@ -229,9 +229,7 @@ def _join(snapshot: Snapshot, runs: Sequence[Ranking]) -> Ranking:
     for run in runs:
         start, count = offsets[-1], len(run.offsets) - 1
         offsets += [start + offset for offset in run.offsets[1:]]
-        no_attempts = run.certificates is None
-        censuses.append(
-            np.zeros((count, CENSUS_SIZE), np.int64) if no_attempts else run.certificates
-        )
+        census = run.certificates
+        censuses.append(np.zeros((count, CENSUS_SIZE), np.int64) if census is None else census)
     addresses, keys, scores = (np.concatenate([run[part] for run in runs]) for part in (1, 2, 3))
     return Ranking(offsets, addresses, keys, scores, np.concatenate(censuses))

@@ -17,9 +17,9 @@ SIGNATURE_LONGEST = 63
 
 @inline
 def first_bytes(text: Span[u8], start: int, stop: int) -> int:
-    """Return up to eight bytes of `text[start:stop]` as one word."""
+    """Return up to eight bytes of `text[start:stop]` as one word. `start` may be past `stop`."""
     if start + 8 <= len(text):
-        return load_word(text, start) & low_bits(8 * min(8, stop - start))
+        return int(load_word(text, start) & low_bits(8 * max(0, stop - start)))
     word = 0
     for i in range(start, stop):
         word |= text[i] << 8 * (i - start)
@@ -27,12 +27,17 @@ def first_bytes(text: Span[u8], start: int, stop: int) -> int:
 
 
 @inline
+def _mix(mixed: int, word: int) -> int:
+    return int((mixed ^ shift_right(mixed, 32) ^ word) * _MIXER)
+
+
+@inline
 def hash_text(text: Span[u8], start: int, stop: int) -> int:
-    """Return 32 bits."""
-    mixed = first_bytes(text, start, stop) * _MIXER
-    for at in range(start + 8, stop, 8):
-        mixed = (mixed ^ shift_right(mixed, 32) ^ first_bytes(text, at, stop)) * _MIXER
-    return shift_right(mixed, 32)
+    """Return 32 bits. Words of up to 16 bytes, which are nearly all, take no branch."""
+    mixed = _mix(first_bytes(text, start, stop) * _MIXER, first_bytes(text, start + 8, stop))
+    for at in range(start + 16, stop, 8):
+        mixed = _mix(mixed, first_bytes(text, at, stop))
+    return int(shift_right(mixed, 32))
 
 
 @inline

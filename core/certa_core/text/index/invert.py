@@ -113,9 +113,12 @@ def count_rows(tokens: Tokens) -> NDArray[np.int32]:
 
 @inline
 def _tokens_of(docs: _Docs, doc: int) -> Span[i32]:
-    if doc + _DOCS_AHEAD < len(docs.rows) and docs.rows[doc + _DOCS_AHEAD] >= 0:
-        prefetch(docs.stream, docs.starts[docs.rows[doc + _DOCS_AHEAD]])
-        prefetch(docs.stream, docs.stops[docs.rows[doc + _DOCS_AHEAD]])
+    if doc + 2 * _DOCS_AHEAD < len(docs.rows):
+        near, far = max(0, docs.rows[doc + _DOCS_AHEAD]), docs.rows[doc + 2 * _DOCS_AHEAD]
+        prefetch(docs.starts, far)
+        prefetch(docs.stops, far)
+        prefetch(docs.stream, docs.starts[near])
+        prefetch(docs.stream, docs.stops[near])
     row = docs.rows[doc]
     return docs.stream[docs.starts[row] : docs.stops[row]] if row >= 0 else docs.stream[:0]
 
@@ -134,8 +137,10 @@ def _tally(docs: _Docs, first: int, last: int, tallies: Span[i32]) -> None:
 @kernel
 def _scatter(docs: _Docs, first: int, last: int, cursors: Span[i64], out: Span[i64]) -> None:
     for doc in range(first, last):
-        occurrence = doc << POSITION_BITS
-        for term in _tokens_of(docs, doc):
+        occurrence, tokens = doc << POSITION_BITS, _tokens_of(docs, doc)
+        for term in tokens:
+            prefetch(out, cursors[max(term, 0)])
+        for term in tokens:
             if term >= 0:
                 out[cursors[term]] = occurrence
                 cursors[term] += 1

@@ -34,4 +34,4 @@ def _add_frequencies(index: SegmentIndex, first: int, last: int) -> int:
 
 @inline
 def position_at(positions: Span[u8], bit: int, width: int) -> int:
-    return shift_right(load_word(positions, bit >> 3), bit & 7) & ((1 << width) - 1)
+    return int(shift_right(load_word(positions, bit >> 3), bit & 7) & ((1 << width) - 1))

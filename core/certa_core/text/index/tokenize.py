@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from certa_core.native.compiler import inline, kernel, step
 from certa_core.native.layout import Span, Struct, i32, i64, u8
-from certa_core.native.memory import compare_bytes
+from certa_core.native.memory import compare_bytes, prefetch, stack
 from certa_core.text.analysis.analyzer import Analyzer
 from certa_core.text.analysis.characters import character_classes
 from certa_core.text.analysis.words import next_word
@@ -27,10 +27,14 @@ DROPPED, ELEMENT_END = -1, -2
 
 # Rows are read in slices of this many, between which a cancelled build stops.
 _SLICE_ROWS = 16_384
+# A slot of the table of words holds a word's first 16 bytes, then `length << 32 | number`.
+_SLOT_SIZE = 3
+# This many words are found, and their slots fetched, before any is looked up.
+_WORDS_AHEAD = 64
 
 
 class Tokens(NamedTuple):
-    """Row r is `stream[starts[r]:stops[r]]`, of which `lengths[r]` tokens are numbers of `terms`."""
+    """Row r is `stream[starts[r]:stops[r]]`, where `lengths[r]` tokens are numbers of `terms`."""
 
     terms: pa.Array  # sorted
     stream: NDArray[np.int32]
@@ -125,7 +129,10 @@ def _read_words(
     text = np.empty(sum(strings.size for strings in slices), np.uint8)
     ends = np.zeros(sum(strings.most_tokens for strings in slices) + 1, np.int64)
     vocabulary = _Vocabulary(token_count=first_token, text=text, ends=ends, stream=stream)
-    table, classes = np.zeros(2 * min(2 * len(ends), 1 << 16), np.int64), character_classes()
+    table, classes = (
+        np.zeros(_SLOT_SIZE * min(2 * len(ends), 1 << 17), np.int64),
+        character_classes(),
+    )
     for strings in slices:
         call.check()
         row, rows = 0, len(strings.rows) - 1
@@ -133,7 +140,7 @@ def _read_words(
             row, count = _read_rows(vocabulary, table, classes, *strings, row, starts, stops)
             if row == rows:
                 break
-            table = np.zeros(4 * len(table), np.int64)
+            table = np.zeros(2 * len(table), np.int64)
             _rehash(vocabulary, table)
         starts, stops = starts[rows:], stops[rows:]
     return pa.LargeStringArray.from_buffers(count, pa.py_buffer(ends), pa.py_buffer(text))
@@ -157,18 +164,15 @@ def _read_rows(
     while row < len(rows) - 1:
         first, last = rows[row], rows[row + 1]
         most_words = (ends[last] - ends[first]) // 2 + last - first
-        if 4 * (vocabulary.count + most_words) > len(table):
+        if 2 * _SLOT_SIZE * (vocabulary.count + most_words) > len(table):
             break
         starts[row] = at
         for string in range(first, last):
             if string > first:
                 stream[at] = ELEMENT_END
                 at += 1
-            start, stop = next_word(text, ends[string], ends[string + 1], classes)
-            while start < stop:
-                stream[at] = _word_number(vocabulary, table, text, start, stop)
-                at += 1
-                start, stop = next_word(text, stop, ends[string + 1], classes)
+            start, end = ends[string], ends[string + 1]
+            at += _read_string(vocabulary, table, classes, text, start, end, stream[at:])
         stops[row] = at
         row += 1
     vocabulary.token_count = at
@@ -176,26 +180,60 @@ def _read_rows(
 
 
 @inline
-def _word_number(
-    vocabulary: _Vocabulary, table: Span[i64], text: Span[u8], start: int, stop: int
+def _read_string(
+    vocabulary: _Vocabulary,
+    table: Span[i64],
+    classes: Span[u8],
+    text: Span[u8],
+    at: int,
+    end: int,
+    numbers: Span[i32],
 ) -> int:
-    """A slot holds a word's first eight bytes, then `length << 32 | number`, or else zeros."""
-    head, length = first_bytes(text, start, stop), stop - start
-    at = 2 * home_slot(hash_text(text, start, stop), len(table) >> 1)
-    while table[at]:
-        if table[at] == head and table[at + 1] >> 32 == length:
-            number = table[at + 1] & 0xFFFFFFFF
-            if length <= 8 or _same_tail(vocabulary, number, text[start:stop]):
+    """Write the numbers of the words in `text[at:end]`, and return how many there are."""
+    starts, stops = stack(i64, _WORDS_AHEAD), stack(i64, _WORDS_AHEAD)
+    slots, count = stack(i64, _WORDS_AHEAD), 0
+    while at < end:
+        found = 0
+        while found < _WORDS_AHEAD:
+            start, at = next_word(text, at, end, classes)
+            if start == at:
+                break
+            starts[found], stops[found], slots[found] = start, at, _home(table, text, start, at)
+            prefetch(table, slots[found])
+            found += 1
+        for i in range(found):
+            numbers[count + i] = _word_number(
+                vocabulary, table, slots[i], text, starts[i], stops[i]
+            )
+        count += found
+    return count
+
+
+@inline
+def _home(table: Span[i64], text: Span[u8], start: int, stop: int) -> int:
+    return _SLOT_SIZE * home_slot(hash_text(text, start, stop), len(table) // _SLOT_SIZE)
+
+
+@inline
+def _word_number(
+    vocabulary: _Vocabulary, table: Span[i64], slot: int, text: Span[u8], start: int, stop: int
+) -> int:
+    head, neck = first_bytes(text, start, stop), first_bytes(text, start + 8, stop)
+    length = stop - start
+    while table[slot]:
+        if (table[slot] == head) & (table[slot + 1] == neck) & (table[slot + 2] >> 32 == length):
+            number = table[slot + 2] & 0xFFFFFFFF
+            if length <= 16 or _same_tail(vocabulary, number, text[start:stop]):
                 return number
-        at = at + 2 if at + 2 < len(table) else 0
-    table[at], table[at + 1] = head, length << 32 | vocabulary.count
+        slot = slot + _SLOT_SIZE if slot + _SLOT_SIZE < len(table) else 0
+    table[slot], table[slot + 1], table[slot + 2] = head, neck, length << 32 | vocabulary.count
     return _add_word(vocabulary, text[start:stop])
 
 
 @inline
 def _same_tail(vocabulary: _Vocabulary, number: int, word: Span[u8]) -> bool:
     known = vocabulary.text[vocabulary.ends[number] :]
-    return compare_bytes(known[8 : len(word)], word[8:]) == 0
+    return compare_bytes(known[16 : len(word)], word[16:]) == 0
 
 
 @step
@@ -215,7 +253,9 @@ def _rehash(vocabulary: _Vocabulary, table: Span[i64]) -> None:
     vocabulary.count = 0
     # Each word is added again where it already lies.
     for number in range(count):
-        _word_number(vocabulary, table, vocabulary.text, ends[number], ends[number + 1])
+        start, stop = ends[number], ends[number + 1]
+        slot = _home(table, vocabulary.text, start, stop)
+        _word_number(vocabulary, table, slot, vocabulary.text, start, stop)
 
 
 def _number_terms(vocabularies: Sequence[pa.Array]) -> tuple[pa.Array, list[NDArray[np.int32]]]:

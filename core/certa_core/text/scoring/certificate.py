@@ -1,11 +1,10 @@
 """The top k of one clause, with the WAND exactness certificate.
 
-The probe finds the best k + 1 scores. Fewer rows than that are all there are (exhaustive). If the
-k-th beats the next, no tie can belong among the first k (strict). Otherwise the rows above the
+The probe looks for k + 1 rows by score alone. Fewer than that are all there are (exhaustive). If
+the k-th beats the next, no tie can belong among the first k (strict). Otherwise the rows above the
 boundary stand, and the exact scorer orders those at the boundary by key (fallback).
 """
 
-from certa_core.native.bits import float_bits, float_from_bits
 from certa_core.native.compiler import inline, step
 from certa_core.native.layout import Span, f32, i64
 from certa_core.ranking import ROW_BITS, TopK, offer
@@ -14,7 +13,6 @@ from certa_core.text.scoring.matches import Search, next_matches, open_source
 from certa_core.text.scoring.probe import (
     Probe,
     add_batch,
-    count_reaching,
     most_held,
     new_probe,
     raise_floor,
@@ -35,31 +33,38 @@ def rank_clause(search: Search, clause: Clause, top: TopK, method: int, census: 
     if method == EXACT or node.boost == 0 or node.wand_factor != 1:
         _search_exactly(search, clause, top)
         return
-    probe = new_probe(search.arena, top.k + 1, _ceiling(clause))
+    probe = new_probe(search.arena, top.k, _ceiling(clause))
     _run_probe(search, clause, probe, top)
-    verdict = _classify(probe, top.k)
-    settles_ties = verdict == FALLBACKS and method == CERTIFIED
-    for i in range(probe.count):
-        if probe.scores[i] > probe.floor or verdict == EXHAUSTIVE:
-            _offer_held(clause, probe, i, top)
-    for i in range(probe.count if verdict == FALLBACKS else 0):
-        if probe.scores[i] == probe.floor and (settles_ties or top.size < top.k):
+    verdict = _classify(probe)
+    if verdict == FALLBACKS:
+        _settle_ties(clause, probe, top, method)
+    else:
+        for i in range(probe.count):
             _offer_held(clause, probe, i, top)
     # A phrase gains from the probe as well, but the certificate counts Match queries.
     if not node.is_phrase:
         census[ATTEMPTS] += 1
         census[verdict] += 1
-        census[CANDIDATES] += min(probe.count, probe.wanted)
+        census[CANDIDATES] += top.k + 1 if probe.has_more else probe.count
 
 
 @inline
-def _classify(probe: Probe, k: int) -> int:
-    """Return the verdict. Unless it is EXHAUSTIVE, the floor is then the score of row k + 1."""
-    if probe.count <= k:
+def _classify(probe: Probe) -> int:
+    if not probe.has_more:
         return EXHAUSTIVE
-    raise_floor(probe, 1)
-    above = count_reaching(probe, float_from_bits(float_bits(probe.floor) + 1))
-    return STRICT if above == k else FALLBACKS
+    if probe.count > probe.k:
+        raise_floor(probe, 1)
+    return STRICT if probe.count == probe.k else FALLBACKS
+
+
+@inline
+def _settle_ties(clause: Clause, probe: Probe, top: TopK, method: int) -> None:
+    for i in range(probe.count):
+        if probe.scores[i] > probe.floor:
+            _offer_held(clause, probe, i, top)
+    for i in range(probe.count):
+        if probe.scores[i] == probe.floor and (method == CERTIFIED or top.size < top.k):
+            _offer_held(clause, probe, i, top)
 
 
 @inline
@@ -90,7 +95,8 @@ def _run_probe(search: Search, clause: Clause, probe: Probe, top: TopK) -> None:
 def _shed_ties(clause: Clause, probe: Probe, top: TopK) -> None:
     """Make room in a probe full of ties, by leaving those it does not need to the exact scorer."""
     raise_floor(probe, 1)
-    surplus, kept = probe.count - probe.wanted, 0
+    # One tie more than k stays, as the evidence for a fallback.
+    surplus, kept = max(0, probe.count - probe.k - 1), 0
     for i in range(probe.count):
         if surplus and probe.scores[i] == probe.floor:
             _offer_held(clause, probe, i, top)

@@ -1,8 +1,8 @@
 """The certificate's probe: it keeps the best rows by score alone, and never reads a key.
 
-Candidates are appended a vector at a time. Now and then the score of the last wanted row is found
-by bisection, and becomes the floor. Rows that tie at the floor are kept, which costs next to
-nothing and spares a tie at the boundary a second search.
+Candidates are appended a vector at a time. Once there have been more than k, the k-th best score is
+found now and then by bisection, and becomes the floor. Rows that tie at the floor are kept. That
+costs next to nothing, shows whether row k + 1 ties with row k, and spares a tie a second search.
 """
 
 from certa_core.native.bits import count_ones, float_bits, float_from_bits, low_bits
@@ -18,12 +18,14 @@ _NEAR_ENOUGH = 1 << 13
 
 
 class Probe(Struct):
-    wanted: int
+    k: int
+    # Whether more than k rows have matched. The floor stays at zero until they have.
+    has_more: bool
     count: int
     scores: Span[f32]
     segments: Span[i32]
     docs: Span[i32]
-    # At least `wanted` rows reach the floor, unless it is zero. None is above the ceiling.
+    # At least k rows reach the floor, unless it is zero. None is above the ceiling.
     floor: f32
     ceiling: f32
     # The count at which to raise the floor again.
@@ -33,15 +35,15 @@ class Probe(Struct):
 @inline
 def most_held(probe: Probe) -> int:
     """Return how many rows may stay in the probe before the next batch."""
-    return 2 * probe.wanted + 256
+    return 2 * probe.k + 256
 
 
 @step
-def new_probe(arena: Arena, wanted: int, ceiling: float) -> Probe:
+def new_probe(arena: Arena, k: int, ceiling: float) -> Probe:
     probe = take(arena, Probe, 1)[0]
-    probe.wanted = probe.next_raise = wanted
+    probe.k, probe.has_more, probe.next_raise = k, False, k + 1
     probe.count, probe.floor, probe.ceiling = 0, 0, ceiling
-    room = most_held(probe) + wanted + BATCH_ROOM
+    room = most_held(probe) + BATCH_ROOM
     probe.scores, probe.docs = take(arena, f32, room), take(arena, i32, room)
     probe.segments = take(arena, i32, room)
     return probe
@@ -63,8 +65,7 @@ def add_batch(probe: Probe, batch: Batch, segment: int, boost: float) -> None:
 
 
 @inline
-def count_reaching(probe: Probe, score: float) -> int:
-    store(probe.scores, probe.count, splat(-1, f32, LANES))
+def _count_reaching(probe: Probe, score: float) -> int:
     count = 0
     for at in range(0, probe.count, LANES):
         count += count_ones(load(probe.scores, at, LANES) >= score)
@@ -73,13 +74,16 @@ def count_reaching(probe: Probe, score: float) -> int:
 
 @step
 def raise_floor(probe: Probe, precision: int) -> None:
-    """Drop what is below the `wanted`-th best score. At precision 1, the floor is that score."""
+    """Drop what is below the k-th best score. At precision 1, only its ties stay beside the k."""
+    store(probe.scores, probe.count, splat(-1, f32, LANES))
     low, high = float_bits(probe.floor), float_bits(probe.ceiling) + 1
     while high - low > precision:
         middle = (low + high) >> 1
-        is_reached = count_reaching(probe, float_from_bits(middle)) >= probe.wanted
-        low, high = middle if is_reached else low, high if is_reached else middle
-    probe.floor = float_from_bits(low)
+        count = _count_reaching(probe, float_from_bits(middle))
+        low, high = middle if count >= probe.k else low, high if count >= probe.k else middle
+        if count == probe.k:
+            break
+    probe.has_more, probe.floor = True, float_from_bits(low)
     kept = 0
     for at in range(0, probe.count, LANES):
         scores = load(probe.scores, at, LANES)
@@ -88,4 +92,8 @@ def raise_floor(probe: Probe, precision: int) -> None:
         store(probe.docs, kept, compress(load(probe.docs, at, LANES), wanted))
         store(probe.segments, kept, compress(load(probe.segments, at, LANES), wanted))
         kept += count_ones(wanted)
-    probe.count, probe.next_raise = kept, kept + 1 + probe.wanted // 3
+    if kept == probe.k:
+        probe.floor = probe.ceiling
+        for score in probe.scores[:kept]:
+            probe.floor = min(probe.floor, score)
+    probe.count, probe.next_raise = kept, kept + 1 + probe.k // 4
