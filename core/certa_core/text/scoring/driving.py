@@ -4,7 +4,7 @@ from certa_core.native.compiler import step
 from certa_core.native.layout import f32
 from certa_core.text.bm25 import term_score
 from certa_core.text.index.postings import frequency_in
-from certa_core.text.scoring.batch import Batch, keep_flagged, score_terms
+from certa_core.text.scoring.batch import Batch, flag_present, keep_flagged, score_terms
 from certa_core.text.scoring.source import Source
 from certa_core.text.scoring.windows import fill_batch, start_driver
 
@@ -14,13 +14,24 @@ def next_candidates(source: Source, batch: Batch, word_count: int, floor: float)
     """Fill the batch from the terms of the first `word_count` words. Return False at the end."""
     driver, words = source.driver, source.scorer.words
     while source.term < 0 or not fill_batch(driver, batch, floor):
-        word, source.term = driver.word, source.term + 1
-        if source.term == len(words[word].postings):
-            word, source.term = word + 1, 0
+        word, term = driver.word, source.term + 1
+        if term == len(words[word].postings):
+            word, term = word + 1, 0
         if word >= word_count:
             return False
-        start_driver(driver, word, words[word].postings[source.term], floor)
+        source.term = term
+        start_driver(driver, word, words[word].postings[term], floor)
     return True
+
+
+@step
+def keep_unseen(source: Source, batch: Batch, driven_words: int) -> None:
+    """Drop the docs that have a word which has already driven."""
+    for word in source.scorer.words[:driven_words]:
+        if batch.count == 0:
+            break
+        flag_present(batch, word)
+        keep_flagged(batch, False)
 
 
 @step

@@ -13,12 +13,13 @@ from certa_core.text.scoring.maxscore import next_disjunction
 from certa_core.text.scoring.phrase import keep_phrases
 from certa_core.text.scoring.scorer import Scorer
 from certa_core.text.scoring.source import Source
+from certa_core.text.scoring.summing import next_summed, start_summing, summing_pays, words_to_drive
 from certa_core.text.scoring.windows import Driver
 from certa_model.call import Call
 
-_NOTHING, _DISJUNCTION, _CONJUNCTION, _LEAPFROG, _LISTED = range(5)
+_NOTHING, _DISJUNCTION, _CONJUNCTION, _SUMMING, _LEAPFROG, _LISTED = range(6)
 _FIRST_BATCH = 32
-# Measured costs, against that of walking one posting: scoring a row of a mask, per word, and
+# Rough costs, against that of walking one posting: scoring a row of a mask, per word, and
 # passing over one word of its bitmap.
 _LISTED_ROW_COST, _LISTED_WORD_COST = 3, 0.25
 
@@ -56,7 +57,7 @@ def open_source(search: Search, scorer: Scorer, segment: int) -> Source:
     elif source.masks_first and listed_cost < scorer.most_matches:
         source.algorithm = _LISTED
     elif not scorer.clause.node.needs_all:
-        source.algorithm = _DISJUNCTION
+        source.algorithm, source.driven_words = _DISJUNCTION, words_to_drive(scorer)
     elif search.bulk_and:
         source.algorithm = _CONJUNCTION
     else:
@@ -75,6 +76,11 @@ def next_matches(search: Search, source: Source, raw_floor: float) -> bool:
     while source.algorithm != _NOTHING and not should_stop(search.call):
         if source.algorithm == _DISJUNCTION:
             has_more = next_disjunction(source, batch, floor)
+            if not has_more and source.driven_words < len(scorer.words):
+                _choose_for_other_words(search.arena, source, floor)
+                continue
+        elif source.algorithm == _SUMMING:
+            has_more = next_summed(source, batch, floor)
         elif source.algorithm == _CONJUNCTION:
             has_more = next_conjunction(source, batch, floor)
         elif source.algorithm == _LEAPFROG:
@@ -89,6 +95,15 @@ def next_matches(search: Search, source: Source, raw_floor: float) -> bool:
         if batch.count:
             return True
     return False
+
+
+@inline
+def _choose_for_other_words(arena: Arena, source: Source, floor: float) -> None:
+    if summing_pays(source, floor):
+        source.algorithm = _SUMMING
+        start_summing(arena, source)
+    else:
+        source.driven_words = len(source.scorer.words)
 
 
 @step

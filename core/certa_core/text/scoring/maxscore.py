@@ -6,14 +6,8 @@ floor. So the long postings of common words are seldom walked at all.
 """
 
 from certa_core.native.compiler import step
-from certa_core.text.scoring.batch import (
-    Batch,
-    flag_present,
-    keep_allowed,
-    keep_flagged,
-    score_words,
-)
-from certa_core.text.scoring.driving import keep_best_expansion, next_candidates
+from certa_core.text.scoring.batch import Batch, keep_allowed, score_words
+from certa_core.text.scoring.driving import keep_best_expansion, keep_unseen, next_candidates
 from certa_core.text.scoring.source import Source
 from certa_core.text.scoring.windows import score_driver
 
@@ -21,16 +15,12 @@ from certa_core.text.scoring.windows import score_driver
 @step
 def next_disjunction(source: Source, batch: Batch, floor: float) -> bool:
     scorer, driver = source.scorer, source.driver
-    if not next_candidates(source, batch, len(scorer.words), floor):
+    if not next_candidates(source, batch, source.driven_words, floor):
         return False
     if source.masks_first:
         keep_allowed(batch, scorer.index.rows, source.allowed.bitmap)
     score_driver(driver, batch)
     score_words(batch, scorer, driver.word + 1, floor)
-    for earlier in scorer.words[: driver.word]:
-        if batch.count == 0:
-            break
-        flag_present(batch, earlier)
-        keep_flagged(batch, False)
+    keep_unseen(source, batch, driver.word)
     keep_best_expansion(source, batch)
     return True

@@ -114,9 +114,10 @@ def _add_bounds(arena: Arena, later: Span[f32], bounds: Span[f32], required: boo
 
 
 @step
-def best_possible(scorer: Scorer) -> float:
+def best_possible(scorer: Scorer, first: int) -> float:
+    """Return the most that a doc can score from the words `first` onwards."""
     best = 0.0
-    for word in scorer.words[: min(1, len(scorer.words))]:
+    for word in scorer.words[first : min(first + 1, len(scorer.words))]:
         for zone in range(len(word.bounds)):
             best = max(best, word.bounds[zone] + word.later[zone])
     return best

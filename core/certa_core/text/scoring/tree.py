@@ -75,7 +75,7 @@ def _search_segment(
         branch.is_spent, waiting[number] = False, 0
         if branch.node.kind == LEAF:
             branch.scorer = open_scorer(search.arena, branch.clause, segment)
-            branch.raw_bound = best_possible(branch.scorer)
+            branch.raw_bound = best_possible(branch.scorer, 0)
             waiting[number] = branch.node.is_positive and len(branch.scorer.words) > 0
             words += len(branch.scorer.words)
     update_bounds(branches)
