@@ -15,9 +15,10 @@ demo: .venv/.certa
 test: .venv/.dev
 	$(BIN)/pytest -ra $(TESTS)
 
-# Kernels index without checks, so their tests also run with the checks compiled in.
+# Kernels index without checks, so their tests also run with the checks compiled in, and as they
+# are compiled for a processor with no optional instructions.
 test-bounds: .venv/.dev
-	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -ra tests/native tests/text tests/vector
+	NUMBA_BOUNDSCHECK=1 NUMBA_CPU_NAME=generic $(BIN)/pytest -ra tests/native tests/text tests/vector
 
 # Apart from `test`, because it installs Certa afresh and compiles every kernel again.
 test-image: .venv/.dev

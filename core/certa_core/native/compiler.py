@@ -40,6 +40,8 @@ def kernel(function: F) -> F:
     accepts any contiguous buffer with items of the right size, writable or not.
     """
     compiled: Any = None
+    # Read the sources now, while they are still the ones that were imported.
+    _cache_folder(function.__code__.co_filename)
 
     def load() -> Any:
         nonlocal compiled

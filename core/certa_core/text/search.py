@@ -8,6 +8,7 @@ from operator import attrgetter
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from certa_core.masks import RowMask
@@ -36,6 +37,8 @@ from certa_model.queries import Match, MultiMatch, Phrase, TextQuery, check_quer
 
 # The score and key of the last hit of the page before.
 After = tuple[float, int | str]
+# That score, and how many of each segment's rows come no later than that key.
+_Start = tuple[float, NDArray[np.int64]]
 
 # For each kind of root query, all that it holds but its text.
 _OPTIONS_OF: dict[type, Callable[[Any], tuple[Any, ...]]] = {
@@ -44,8 +47,10 @@ _OPTIONS_OF: dict[type, Callable[[Any], tuple[Any, ...]]] = {
 }
 _REMEMBERED_PLANS = 256
 _root_plans: dict[tuple[Any, ...], Plan] = {}
+_UNSIGNED = pa.uint64()
 _LINE_END = LINE_END.encode()
 _NO_ROWS = np.empty(0, np.int64)
+_FIRST_PAGE: _Start = np.inf, _NO_ROWS
 
 
 def search_text(
@@ -57,11 +62,14 @@ def search_text(
     after: After | None = None,
 ) -> Ranking:
     runs: list[Ranking] = []
-    for options, run in groupby(queries, _root_options):
-        if options and after is None:
-            runs.append(_search_roots(snapshot, list(run), options, k, mask, call))
+    start = _FIRST_PAGE if after is None else _start_after(snapshot, *after)
+    for options, group in groupby(queries, _root_options):
+        run = list(group)
+        # A cursor holds a row's best score, which no single field of a MultiMatch knows.
+        if options and (after is None or type(run[0]) is not MultiMatch):
+            runs.append(_search_roots(snapshot, run, options, k, mask, call, start))
         else:
-            runs += [_search_tree(snapshot, query, k, mask, call, after) for query in run]
+            runs += [_search_tree(snapshot, query, k, mask, call, start) for query in run]
     return runs[0] if len(runs) == 1 else _join(snapshot, runs)
 
 
@@ -71,7 +79,7 @@ def match_text(
     """Return the address and score of every match, in no order."""
     room = sum(mask.counts)
     addresses, scores = np.empty(room, np.int64), np.empty(room, np.float32)
-    count = _run_tree(snapshot, query, 0, mask, call, None, addresses, _NO_ROWS, scores)
+    count = _run_tree(snapshot, query, 0, mask, call, _FIRST_PAGE, addresses, _NO_ROWS, scores)
     return addresses[:count], scores[:count]
 
 
@@ -118,6 +126,7 @@ def _search_roots(
     k: int,
     mask: RowMask,
     call: Call,
+    start: _Start,
 ) -> Ranking:
     texts = [query.text for query in queries]
     try:
@@ -131,7 +140,7 @@ def _search_roots(
         if len(_root_plans) >= _REMEMBERED_PLANS:
             _root_plans.clear()
         _root_plans[options] = plan_of_leaves(leaves_of(queries[0]))
-        return _search_roots(snapshot, queries, options, k, mask, call)
+        return _search_roots(snapshot, queries, options, k, mask, call, start)
 
     opened = [opened_for(snapshot, leaf) for leaf in plan.leaves]
     prefix = plan.leaves[0].ends_in_prefix
@@ -144,6 +153,7 @@ def _search_roots(
         key_table(snapshot),
         mask.table,
         k,
+        *start,
         (CERTIFIED if settings.settle_ties else PROBE_ONLY) if settings.certificate else EXACT,
         settings.bulk_and,
         call,
@@ -160,10 +170,10 @@ def _check_lengths(queries: list[Any], texts: list[str]) -> None:
 
 
 def _search_tree(
-    snapshot: Snapshot, query: TextQuery, k: int, mask: RowMask, call: Call, after: After | None
+    snapshot: Snapshot, query: TextQuery, k: int, mask: RowMask, call: Call, start: _Start
 ) -> Ranking:
     arrays = empty_ranking(1, k)
-    arrays[0][1] = _run_tree(snapshot, query, k, mask, call, after, *arrays[1:])
+    arrays[0][1] = _run_tree(snapshot, query, k, mask, call, start, *arrays[1:])
     return finish_ranking(snapshot, arrays)
 
 
@@ -173,7 +183,7 @@ def _run_tree(
     k: int,
     mask: RowMask,
     call: Call,
-    after: After | None,
+    start: _Start,
     *results: NDArray[Any],
 ) -> int:
     check_query(query)
@@ -187,12 +197,6 @@ def _run_tree(
     if (shape := shaper.shape(query)) is None:
         return 0
     plan = plan_of_shape(shape)
-    after_score, after_rows = np.inf, _NO_ROWS
-    if after is not None:
-        after_score = after[0]
-        is_unsigned = snapshot.schema.field(snapshot.key).type == "uint64"
-        rows = [_rows_up_to(segment.keys, after[1], is_unsigned) for segment in snapshot.segments]
-        after_rows = np.array(rows, np.int64)
     count = with_arena(
         search_tree,
         plan.nodes,
@@ -201,14 +205,19 @@ def _run_tree(
         key_table(snapshot),
         mask.table,
         k,
-        after_score,
-        after_rows,
+        *start,
         settings.bulk_and,
         call,
         *results,
     )
     call.check()
     return count
+
+
+def _start_after(snapshot: Snapshot, score: float, key: int | str) -> _Start:
+    is_unsigned = snapshot.schema.field(snapshot.key).type == _UNSIGNED
+    rows = [_rows_up_to(segment.keys, key, is_unsigned) for segment in snapshot.segments]
+    return score, np.array(rows, np.int64)
 
 
 def _rows_up_to(keys: Keys, key: int | str, is_unsigned: bool) -> int:

@@ -9,7 +9,8 @@ from certa_core.native.compiler import inline, step
 from certa_core.native.layout import Span, f32, i64
 from certa_core.ranking import ROW_BITS, TopK, offer
 from certa_core.text.query.clause import Clause
-from certa_core.text.scoring.matches import Search, next_matches, open_source
+from certa_core.text.scoring.batch import keep_flagged
+from certa_core.text.scoring.matches import Search, is_past_cursor, next_matches, open_source
 from certa_core.text.scoring.probe import (
     Probe,
     add_batch,
@@ -41,8 +42,8 @@ def rank_clause(search: Search, clause: Clause, top: TopK, method: int, census: 
     else:
         for i in range(probe.count):
             _offer_held(clause, probe, i, top)
-    # A phrase gains from the probe as well, but the certificate counts Match queries.
-    if not node.is_phrase:
+    # Phrases and later pages gain from the probe as well, but the certificate does not count them.
+    if not (node.is_phrase or len(search.after_rows)):
         census[ATTEMPTS] += 1
         census[verdict] += 1
         census[CANDIDATES] += top.k + 1 if probe.has_more else probe.count
@@ -85,10 +86,21 @@ def _run_probe(search: Search, clause: Clause, probe: Probe, top: TopK) -> None:
         mark = search.arena.used
         source = open_source(search, open_scorer(search.arena, clause, segment), segment)
         while next_matches(search, source, raw_floor(clause, probe.floor, boost)):
+            if len(search.after_rows):
+                _keep_past_cursor(search, clause, segment)
             add_batch(probe, search.batch, segment, boost)
             if probe.count > most_held(probe):
                 _shed_ties(clause, probe, top)
         search.arena.used = mark
+
+
+@step
+def _keep_past_cursor(search: Search, clause: Clause, segment: int) -> None:
+    batch, rows = search.batch, clause.field.parts[segment].index.rows
+    for i in range(batch.count):
+        score = batch.scores[i] * clause.node.boost
+        batch.flags[i] = is_past_cursor(search, score, segment, rows[batch.docs[i]])
+    keep_flagged(batch, True)
 
 
 @step
@@ -127,5 +139,7 @@ def _search_exactly(search: Search, clause: Clause, top: TopK) -> None:
             for i in range(batch.count):
                 score = batch.scores[i] * boost
                 if score >= top.floor:
-                    offer(top, score, segment << ROW_BITS | scorer.index.rows[batch.docs[i]])
+                    row = scorer.index.rows[batch.docs[i]]
+                    if is_past_cursor(search, score, segment, row):
+                        offer(top, score, segment << ROW_BITS | row)
         search.arena.used = mark

@@ -3,7 +3,7 @@
 from certa_core.masks import Allowed
 from certa_core.native.compiler import inline, step
 from certa_core.native.deadline import should_stop
-from certa_core.native.layout import Span, Struct, f32
+from certa_core.native.layout import Span, Struct, f32, i64
 from certa_core.native.memory import Arena, take
 from certa_core.text.scoring.batch import Batch, flag_present, keep_allowed, keep_flagged, new_batch
 from certa_core.text.scoring.conjunction import next_conjunction
@@ -11,7 +11,7 @@ from certa_core.text.scoring.leapfrog import next_leapfrog
 from certa_core.text.scoring.listed import next_listed
 from certa_core.text.scoring.maxscore import next_disjunction
 from certa_core.text.scoring.phrase import keep_phrases
-from certa_core.text.scoring.scorer import Scorer
+from certa_core.text.scoring.scorer import Scorer, words_worth_driving
 from certa_core.text.scoring.source import Source
 from certa_core.text.scoring.summing import next_summed, start_summing, summing_pays, words_to_drive
 from certa_core.text.scoring.windows import Driver
@@ -32,14 +32,32 @@ class Search(Struct):
     allowed: Span[Allowed]
     bulk_and: bool
     batch: Batch
+    # On a later page, rows count if they score less than this, or as much and are not before their
+    # segment's row here. There are no rows here on a first page.
+    after_score: f32
+    after_rows: Span[i64]
 
 
 @inline
-def new_search(arena: Arena, call: Call, allowed: Span[Allowed], bulk_and: bool) -> Search:
+def new_search(
+    arena: Arena,
+    call: Call,
+    allowed: Span[Allowed],
+    bulk_and: bool,
+    after_score: float,
+    after_rows: Span[i64],
+) -> Search:
     search = take(arena, Search, 1)[0]
     search.arena, search.call, search.allowed, search.bulk_and = arena, call, allowed, bulk_and
-    search.batch = new_batch(arena)
+    search.batch, search.after_score, search.after_rows = new_batch(arena), after_score, after_rows
     return search
+
+
+@inline
+def is_past_cursor(search: Search, score: float, segment: int, row: int) -> bool:
+    return score < search.after_score or (
+        score == search.after_score and row >= search.after_rows[segment]
+    )
 
 
 @step
@@ -76,7 +94,7 @@ def next_matches(search: Search, source: Source, raw_floor: float) -> bool:
     while source.algorithm != _NOTHING and not should_stop(search.call):
         if source.algorithm == _DISJUNCTION:
             has_more = next_disjunction(source, batch, floor)
-            if not has_more and source.driven_words < len(scorer.words):
+            if not has_more and source.driven_words < words_worth_driving(scorer):
                 _choose_for_other_words(search.arena, source, floor)
                 continue
         elif source.algorithm == _SUMMING:
@@ -103,7 +121,7 @@ def _choose_for_other_words(arena: Arena, source: Source, floor: float) -> None:
         source.algorithm = _SUMMING
         start_summing(arena, source)
     else:
-        source.driven_words = len(source.scorer.words)
+        source.driven_words = words_worth_driving(source.scorer)
 
 
 @step

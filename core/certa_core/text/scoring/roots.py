@@ -25,6 +25,8 @@ def search_roots(
     keys: Span[SegmentKeys],
     allowed: Span[Allowed],
     k: int,
+    after_score: float,
+    after_rows: Span[i64],
     method: int,
     bulk_and: bool,
     call: Call,
@@ -34,10 +36,14 @@ def search_roots(
     key_values: Span[i64],
     scores: Span[f32],
 ) -> None:
-    """Each query is the best of `leaves`. `text` has a line per query for each leaf in turn."""
+    """Each query is the best of `leaves`. `text` has a line per query for each leaf in turn.
+
+    A cursor applies to each leaf's own scores, so it is right only where there is one leaf.
+    """
     query_count = len(offsets) - 1
     lines = split_lines(arena, text, query_count * len(leaves))
-    search, top = new_search(arena, call, allowed, bulk_and), new_top(arena, keys, k)
+    search = new_search(arena, call, allowed, bulk_and, after_score, after_rows)
+    top = new_top(arena, keys, k)
     room = k * len(leaves)
     found, found_keys, found_scores = (
         take(arena, i64, room),

@@ -123,6 +123,15 @@ def best_possible(scorer: Scorer, first: int) -> float:
     return best
 
 
+@step
+def words_worth_driving(scorer: Scorer) -> int:
+    """A doc that has only the last few words cannot have the minimum number of them."""
+    count, repeats = len(scorer.words), 0
+    while repeats + scorer.words[count - 1].repeats < scorer.clause.node.minimum:
+        count, repeats = count - 1, repeats + scorer.words[count - 1].repeats
+    return count
+
+
 @inline
 def rounding(word_count: int) -> float:
     return ROUNDING_PER_WORD * (word_count + _ROUNDING_WORDS)

@@ -19,7 +19,7 @@ from certa_core.text.scoring.batch import (
     score_words,
 )
 from certa_core.text.scoring.driving import keep_unseen
-from certa_core.text.scoring.scorer import Scorer, best_possible
+from certa_core.text.scoring.scorer import Scorer, best_possible, words_worth_driving
 from certa_core.text.scoring.source import Source
 from certa_core.text.scoring.windows import fill_batch, score_driver, start_driver
 
@@ -36,14 +36,14 @@ _PROBED_SHARE = 0.6
 @inline
 def words_to_drive(scorer: Scorer) -> int:
     """Return how many words should drive before summing is considered."""
-    count, postings = 0, 0
+    count, postings, most = 0, 0, words_worth_driving(scorer)
     for word in scorer.words:
         # A word's expansions do not add up: it scores the best of them.
         if len(word.postings) > 1:
-            return len(scorer.words)
+            return most
         postings += word.postings[0].count
         count += postings <= scorer.index.doc_count >> _DRIVEN_POSTINGS_SHIFT
-    return count if len(scorer.words) - count >= _LEAST_SUMMED_WORDS else len(scorer.words)
+    return count if most - count >= _LEAST_SUMMED_WORDS else most
 
 
 @inline

@@ -16,7 +16,13 @@ from certa_core.text.opened import Field
 from certa_core.text.query.clause import LEAF, Node
 from certa_core.text.scoring.branches import Branch, bind_branches, bound_of_others, update_bounds
 from certa_core.text.scoring.evaluation import Evaluation, evaluate, new_evaluation
-from certa_core.text.scoring.matches import Search, new_search, next_matches, open_source
+from certa_core.text.scoring.matches import (
+    Search,
+    is_past_cursor,
+    new_search,
+    next_matches,
+    open_source,
+)
 from certa_core.text.scoring.scorer import best_possible, open_scorer, raw_floor, rounding
 from certa_model.call import Call
 
@@ -28,9 +34,6 @@ class _Results(Struct):
     count: int
     addresses: Span[i64]
     scores: Span[f32]
-    # Only rows below this score count, and those at it from their segment's `after_rows` on.
-    after_score: f32
-    after_rows: Span[i64]
 
 
 @kernel
@@ -54,8 +57,7 @@ def search_tree(
     results = take(arena, _Results, 1)[0]
     results.k, results.top, results.count = k, new_top(arena, keys, max(k, 1)), 0
     results.addresses, results.scores = addresses, scores
-    results.after_score, results.after_rows = after_score, after_rows
-    search = new_search(arena, call, allowed, bulk_and)
+    search = new_search(arena, call, allowed, bulk_and, after_score, after_rows)
     evaluation = new_evaluation(arena, bind_branches(arena, nodes, fields, text, call))
     mark = arena.used
     for segment in range(len(allowed)):
@@ -117,8 +119,9 @@ def _drive(
     ):
         scores = evaluate(search.arena, evaluation, search.batch, leaf, top.floor - margin)
         for i in range(evaluation.count):
-            if evaluation.alive[i]:
-                _collect(results, scores[i], segment, evaluation.rows[i])
+            row = evaluation.rows[i]
+            if evaluation.alive[i] and is_past_cursor(search, scores[i], segment, row):
+                _collect(results, scores[i], segment, row)
 
 
 @inline
@@ -127,7 +130,5 @@ def _collect(results: _Results, score: float, segment: int, row: int) -> None:
         results.addresses[results.count] = segment << ROW_BITS | row
         results.scores[results.count] = score
         results.count += 1
-    elif score < results.after_score or (
-        score == results.after_score and row >= results.after_rows[segment]
-    ):
+    else:
         offer(results.top, score, segment << ROW_BITS | row)
