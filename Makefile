@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install -qq --disable-pip-version-check
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/programs/bin:$(PATH)
 
 .PHONY: demo test test-bounds test-image lint lint-protos format bench bench-data bench-features bench-serving soak pins
-.PHONY: test-kills bench-writes
+.PHONY: test-cluster bench-s3 test-kills bench-writes
 
 demo: .venv/.certa
 	@$(BIN)/certa demo
@@ -23,6 +23,15 @@ test-bounds: .venv/.dev
 # Apart from `test`, because it installs Certa afresh and compiles every kernel again.
 test-image: .venv/.dev
 	$(BIN)/pytest tests/deploy/image_steps.py
+
+# In a network namespace with only loopback, so that no client library can reach anything else.
+ISOLATED := unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' isolated
+
+test-cluster: .venv/.dev
+	$(ISOLATED) $(BIN)/pytest -ra tests/cluster/s3_steps.py
+
+bench-s3: .venv/.dev .venv/.bench bench-data
+	$(ISOLATED) $(BIN)/python -m benchmarks.s3
 
 # `make test` runs a few of these rounds.
 test-kills: .venv/.dev

@@ -24,7 +24,7 @@ class RunningServer:
 
 @contextmanager
 def running_server(
-    folder: Path, *flags: str, env: Mapping[str, str] | None = None
+    folder: Path | str, *flags: str, env: Mapping[str, str] | None = None
 ) -> Iterator[RunningServer]:
     """Run `certa serve` on free loopback ports, and wait until it serves."""
     listen, metrics = free_addresses(2)

@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
+from typing import Any
 
 import pyarrow as pa
 
@@ -13,7 +14,7 @@ from certa_core.store import indexing
 from certa_core.store.cache import Cache
 from certa_core.store.conform import as_keys
 from certa_core.store.database import Database
-from certa_core.store.folder import Folder
+from certa_core.store.location import BucketOptions, full_location, open_storage
 from certa_core.store.snapshot import Snapshot, addresses_of
 from certa_core.store.storage import reporting_failures
 from certa_model import limits
@@ -29,7 +30,7 @@ from certa_model.results import Results
 
 
 class Engine:
-    """A Service on a folder, which other engines in other processes may share.
+    """A Service on a folder or an S3 bucket, which other engines in other processes may share.
 
     With `background_merges` off, each write stays a segment of its own until `optimize`.
     """
@@ -40,17 +41,20 @@ class Engine:
         *,
         cache_bytes: int = 4 << 30,
         background_merges: bool = True,
+        **bucket_options: Any,
     ) -> None:
         check_integer("cache_bytes", cache_bytes, 0, 2**63 - 1)
-        self._location = os.path.abspath(location)
+        self._location = full_location(location)
+        self._bucket_options = BucketOptions(**bucket_options)
         self._cache_bytes = cache_bytes
         self._background_merges = background_merges
         self._database.catalog()
 
     @cached_property
     def _database(self) -> Database:
+        storage = open_storage(self._location, self._bucket_options)
         cache = Cache(self._cache_bytes)
-        database = Database(Folder(self._location), cache, self._background_merges)
+        database = Database(storage, cache, self._background_merges)
         # Also when the engine is forgotten, or the program ends without closing it.
         self._close = weakref.finalize(self, database.close)
         _ENGINES.add(self)
@@ -176,13 +180,14 @@ class Engine:
     def figures(self) -> Mapping[str, int]:
         """Return numbers for metrics. `segments` counts those of the collections in use."""
         database, cache = self._database, self._database.cache
+        collections = len(database.catalog().ids)
         snapshots = [collection.latest for collection in database.opened_collections()]
         return {
             "cache_hits": cache.hits,
             "cache_misses": cache.misses,
             "cache_evictions": cache.evictions,
             "cache_bytes": cache.nbytes,
-            "collections": len(database.catalog().ids),
+            "collections": collections,
             "segments": sum(len(snapshot.segments) for snapshot in snapshots if snapshot),
             "merges": database.upkeep.merges,
         }

@@ -47,6 +47,19 @@ def _option(flag: str, *name: str, help: str, **details: Any) -> Callable[[Any],
     help="The budget for open indexes, for all workers together.",
 )
 @_option(
+    "--staleness-seconds",
+    default=Settings.staleness_seconds,
+    type=click.FloatRange(0),
+    help="On S3: how long a search may miss other servers' writes. At 0 it asks each time.",
+)
+@_option(
+    "--disk-cache",
+    default=Settings.disk_cache,
+    metavar="DIR",
+    help="On S3: where to keep local copies of its files.",
+)
+@_option("--disk-cache-size", default="20GiB", metavar="SIZE", help="The budget for those copies.")
+@_option(
     "--prewarm",
     multiple=True,
     metavar="NAME",
@@ -80,11 +93,17 @@ def _option(flag: str, *name: str, help: str, **details: Any) -> Callable[[Any],
     type=click.FloatRange(0, 86_400),
     help="The time that calls get to finish after SIGTERM.",
 )
-def serve(metrics: str, cache_size: str, **choices: Any) -> None:
-    """Serve the collections in DIR (default: $CERTA_DATA, or ./certa-data) over gRPC."""
+def serve(metrics: str, cache_size: str, disk_cache_size: str, **choices: Any) -> None:
+    """Serve the collections in DIR (default: $CERTA_DATA, or ./certa-data) over gRPC.
+
+    DIR may also be s3://bucket/prefix.
+    """
     try:
         metrics_address = None if metrics == "off" else metrics
-        _run(Settings(metrics=metrics_address, cache_bytes=parse_size(cache_size), **choices))
+        choices.update(
+            cache_bytes=parse_size(cache_size), disk_cache_bytes=parse_size(disk_cache_size)
+        )
+        _run(Settings(metrics=metrics_address, **choices))
     except CertaError as error:
         raise click.ClickException(str(error)) from None
 

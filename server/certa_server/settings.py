@@ -16,6 +16,10 @@ class Settings:
     workers: int = 1
     # Shared equally among the workers.
     cache_bytes: int = 4 << 30
+    # These three are for an s3:// location.
+    staleness_seconds: float = 0.0
+    disk_cache: str = "~/.cache/certa/s3"
+    disk_cache_bytes: int = 20 << 30
     prewarm: Sequence[str] = ()
     background_merges: bool = True
     # Without it, each kernel is loaded by the first call that needs it.

@@ -48,6 +48,9 @@ class Worker:
             settings.location,
             cache_bytes=settings.cache_bytes // settings.workers,
             background_merges=settings.background_merges,
+            staleness_seconds=settings.staleness_seconds,
+            disk_cache=settings.disk_cache,
+            disk_cache_bytes=settings.disk_cache_bytes,
         )
         self._add_routes(wire.GetServerResponse(worker_count=settings.workers, worker=number))
         self._health = health.HealthServicer()

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from certa_core.store.container import damaged
-from certa_core.store.log import Log
+from certa_core.store.log import Log, Record
 from certa_core.store.storage import Storage
 from certa_model import limits
 from certa_model.errors import AlreadyExists, DataLoss, InvalidArgument, NotFound, shown, unknown
@@ -22,6 +22,8 @@ class Catalog(NamedTuple):
     version: int
     ids: Mapping[str, str]  # by collection name
     aliases: Mapping[str, str]  # to collection names
+    # As it was read.
+    record: Record | None = None
 
     def resolve(self, name: str) -> str:
         """Return the name of the collection that a name or an alias stands for."""
@@ -51,9 +53,11 @@ def check_name(name: object) -> None:
         )
 
 
-def read_catalog(storage: Storage, known: int = 0) -> Catalog:
+def read_catalog(storage: Storage, known: Catalog | None = None) -> Catalog:
     main, spare = _logs(storage)
-    record = main.newest(known) or spare.newest()
+    record = main.newest(known.record if known else None) or spare.newest()
+    if known and record and record == known.record:
+        return known
     # The first catalog is written before the first collection, so look once more after seeing one.
     if record is None and storage.list(COLLECTIONS) and (record := main.newest()) is None:
         raise damaged(storage, CATALOG, "it is empty, though there are collections")
@@ -67,14 +71,14 @@ def read_catalog(storage: Storage, known: int = 0) -> Catalog:
         meta = spare.decode(copy)
     if not all(map(_ID.fullmatch, meta["collections"].values())):
         raise damaged(storage, main.name(record.version), "it holds a malformed collection id")
-    return Catalog(record.version, meta["collections"], meta["aliases"])
+    return Catalog(record.version, meta["collections"], meta["aliases"], record)
 
 
 def write_catalog(storage: Storage, changed: Catalog) -> Catalog:
     """Publish the successor of the version that `changed` was made from."""
     main, spare = _logs(storage)
     version, meta = changed.version + 1, {"collections": changed.ids, "aliases": changed.aliases}
-    main.append(version, meta)
+    record = main.append(version, meta)
     # The change is made. The chores see to whatever of the rest fails.
     with suppress(OSError):
         spare.append(version, meta)
@@ -83,7 +87,7 @@ def write_catalog(storage: Storage, changed: Catalog) -> Catalog:
             for old in log.versions():
                 if old < version:
                     storage.remove(log.name(old))
-    return changed._replace(version=version)
+    return changed._replace(version=version, record=record)
 
 
 def catalog_faults(storage: Storage, version: int) -> list[str]:

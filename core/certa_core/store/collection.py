@@ -44,7 +44,7 @@ class Collection:
         self._on_commit = on_commit
         self._changes = storage.changes
         self._slot = 1 + int(collection_id, 16) % (CHANGE_SLOTS - 1)
-        self._stamp = -1
+        self._stamp = self._looked_ns = -1
         self._opening = threading.Lock()
 
     def snapshot(self) -> Snapshot:
@@ -52,12 +52,14 @@ class Collection:
         # The stamp is stored after the version and so read before it.
         if self._changes[self._slot] == self._stamp and (latest := self.latest) is not None:
             return latest
+        asked_ns = time.monotonic_ns()
         with self._opening:
-            stamp = self._changes[self._slot]
-            if stamp == self._stamp and self.latest is not None:
+            began_ns, stamp = time.monotonic_ns(), self._changes[self._slot]
+            # A look that began after this call did serves it too.
+            if self.latest is not None and (stamp == self._stamp or self._looked_ns > asked_ns):
                 return self.latest
             latest = self._refresh()
-            self._stamp = stamp
+            self._stamp, self._looked_ns = stamp, began_ns
             return latest
 
     def snapshot_named(self, token: str) -> Snapshot:
@@ -71,6 +73,12 @@ class Collection:
             raise InvalidArgument(
                 "the cursor belongs to another collection; search again without `after`"
             )
+        if int(version) > latest.version:
+            # It comes from a process that has looked more recently.
+            with self._opening:
+                latest = self._refresh()
+            if token == latest.token:
+                return latest
         with reporting_failures(self.storage.location), suppress(FileNotFoundError):
             successor = self.log.name(int(version) + 1)
             if not has_expired(self.storage.modified(successor)):
@@ -118,7 +126,7 @@ class Collection:
 
     def _refresh(self) -> Snapshot:
         with reporting_failures(self.storage.location):
-            record = self.log.newest(self.latest.version if self.latest else 0)
+            record = self.log.newest(self.latest.record if self.latest else None)
             try:
                 if record is None:
                     raise damaged(self.storage, self.log.folder, "it holds no manifest")

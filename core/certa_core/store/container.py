@@ -12,6 +12,7 @@ import json
 import math
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,6 +43,8 @@ def checksum(content: Any) -> str:
 
 
 def damaged(storage: Storage, name: str, fault: str) -> DataLoss:
+    with suppress(OSError):
+        storage.distrust(name)
     return DataLoss(
         f"{storage.location}/{name} is damaged: {fault}; "
         "run `certa check`, then restore a backup or load the collection again"

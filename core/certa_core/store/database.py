@@ -1,6 +1,7 @@
 """All the collections in one storage, by name."""
 
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
@@ -25,7 +26,14 @@ from certa_core.store.upkeep import Upkeep, logging_failure
 from certa_core.store.workspace import Workspace
 from certa_core.store.writer import Writer
 from certa_model.call import Call
-from certa_model.errors import FailedPrecondition, InvalidArgument, NotFound, shown, unknown
+from certa_model.errors import (
+    FailedPrecondition,
+    InvalidArgument,
+    NotFound,
+    Unavailable,
+    shown,
+    unknown,
+)
 from certa_model.indexes import Index
 
 
@@ -38,7 +46,7 @@ class Database:
         self._guard = threading.RLock()
         self._is_closed = False
         self._catalog = Catalog(0, {}, {})
-        self._stamp = -1
+        self._stamp = self._looked_ns = -1
         self._by_id: dict[str, Collection] = {}
         self._by_name: dict[str, Collection] = {}
         self._writers: dict[str, Writer] = {}
@@ -48,14 +56,16 @@ class Database:
         self.upkeep.start()
 
     def catalog(self) -> Catalog:
+        asked_ns = time.monotonic_ns()
         with self._guard:
             if self._is_closed:
                 raise FailedPrecondition("the database is closed")
-            stamp = self._changes[CATALOG_SLOT]
-            if stamp != self._stamp:
+            began_ns, stamp = time.monotonic_ns(), self._changes[CATALOG_SLOT]
+            # A look that began after this call did serves it too.
+            if stamp != self._stamp and self._looked_ns <= asked_ns:
                 with reporting_failures(self.storage.location):
-                    self._install(read_catalog(self.storage, self._catalog.version))
-                self._stamp = stamp
+                    self._install(read_catalog(self.storage, self._catalog))
+                self._stamp, self._looked_ns = stamp, began_ns
             return self._catalog
 
     def collection(self, name: str) -> Collection:
@@ -64,8 +74,9 @@ class Database:
                 return self._by_name[name]
             except (KeyError, TypeError):
                 pass
+        self.catalog()
         with self._guard:
-            catalog = self.catalog()
+            catalog = self._catalog
             collection_id = catalog.ids[catalog.resolve(name)]
             if collection_id not in self._by_id:
                 collection = Collection(
@@ -77,12 +88,12 @@ class Database:
             return self._by_id[collection_id]
 
     def writer(self, name: str) -> Writer:
-        with self._guard:
-            return self._writers[self.collection(name).id]
+        if writer := self._writers.get(self.collection(name).id):
+            return writer
+        raise NotFound("the collection was dropped during the call")
 
     def opened_collections(self) -> list[Collection]:
         with self._guard:
-            self.catalog()
             return list(self._by_id.values())
 
     def create(
@@ -108,7 +119,10 @@ class Database:
                     named = catalog._replace(ids={**catalog.ids, name: collection_id})
                     write_catalog(self.storage, named)
                 except BaseException:
-                    if name not in read_catalog(self.storage).ids:
+                    if (
+                        self.storage.has_exclusive_locks
+                        and name not in read_catalog(self.storage).ids
+                    ):
                         self.storage.remove(collection_folder(collection_id))
                     raise
         return count
@@ -131,7 +145,8 @@ class Database:
         # The drop is done. The chores remove whatever cannot be removed now.
         with suppress(OSError):
             self.storage.remove(collection_folder(catalog.ids[name]))
-        self.catalog()
+        with suppress(Unavailable):
+            self.catalog()
 
     def set_alias(self, alias: str, collection: str | None, call: Call) -> None:
         check_name(alias)
@@ -146,12 +161,15 @@ class Database:
             write_catalog(self.storage, catalog._replace(aliases=aliases))
 
     def do_chores(self, call: Call) -> None:
+        # Lets go of collections that others have dropped.
+        self.catalog()
         for collection in self.opened_collections():
             if collection.latest is not None:
                 with logging_failure("mending an index"):
                     store_rebuilt_indexes(collection, collection.snapshot().segments, call)
                     self.upkeep.consider(collection)
-        sweep_database(self.storage, call)
+        with logging_failure("removing what killed writers left"):
+            sweep_database(self.storage, call)
         for name, collection_id in self.catalog().ids.items():
             call.check()
             with logging_failure(f"removing unused files of {name!r}"):
@@ -168,7 +186,7 @@ class Database:
 
     @contextmanager
     def _changing(self, call: Call) -> Iterator[Catalog]:
-        known = self.catalog().version
+        known = self.catalog()
         with self.storage.lock(CATALOG, call):
             try:
                 call.check()
@@ -177,6 +195,8 @@ class Database:
                 self.storage.announce(CATALOG_SLOT)
 
     def _install(self, catalog: Catalog) -> None:
+        if catalog is self._catalog:
+            return
         self._catalog, self._by_name = catalog, {}
         for collection_id in self._by_id.keys() - catalog.ids.values():
             del self._writers[collection_id]

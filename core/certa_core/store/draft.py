@@ -136,9 +136,10 @@ class Draft:
         try:
             record = log.append(version, meta)
         except BaseException:
-            # If the manifest could not be taken back, its files must stay with it.
+            # If the manifest is there after all, or may yet land, its files must stay.
             workspace.keep(renames.values())
-            if not workspace.storage.exists(log.name(version)):
+            storage = workspace.storage
+            if storage.has_exclusive_locks and not storage.exists(log.name(version)):
                 for name in renames.values():
                     workspace.discard(name)
             raise

@@ -6,20 +6,18 @@ import os
 import random
 import shutil
 import threading
-import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
 import pyarrow as pa
 
-from certa_core.store.storage import CHANGE_SLOTS, new_id
+from certa_core.store.storage import CHANGE_SLOTS, new_id, polling_lock
 from certa_model.call import Call
 
 _STAGING = "staging"
-# Waiting in flock() itself could not see a deadline. Most commits take about a millisecond.
-_FIRST_LOCK_PAUSE_SECONDS = 0.0001
+# Most commits take about this long.
 _LONGEST_LOCK_PAUSE_SECONDS = 0.002
 # Unlike the shared generator, this one cannot be seeded to repeat itself.
 _STAMPS = random.SystemRandom()
@@ -27,6 +25,8 @@ _STAMPS = random.SystemRandom()
 
 class Folder:
     """A Storage. Nothing is written until it is asked for, so a read-only copy can be checked."""
+
+    has_exclusive_locks = True
 
     def __init__(self, root: str | os.PathLike[str]) -> None:
         self.location = os.path.abspath(root)
@@ -59,6 +59,9 @@ class Folder:
         with pa.memory_map(self._path(name)) as file:
             return file.read_buffer()
 
+    def distrust(self, name: str) -> None:
+        """There are no copies to drop."""
+
     def exists(self, name: str) -> bool:
         try:
             os.stat(self._path(name))
@@ -66,9 +69,9 @@ class Folder:
             return False
         return True
 
-    def list(self, folder: str) -> list[str]:
+    def list(self, folder: str, after: str = "") -> list[str]:
         try:
-            return os.listdir(self._path(folder))
+            return [name for name in os.listdir(self._path(folder)) if name > after]
         except FileNotFoundError:
             return []
 
@@ -105,6 +108,9 @@ class Folder:
         name = f"{self._staging}/{new_id()}"
         return name, Path(self._path(name))
 
+    def is_staged(self, name: str) -> bool:
+        return name.startswith(f"{_STAGING}/")
+
     def adopt(self, renames: Mapping[str, str]) -> None:
         folders = {os.path.dirname(self._path(name)) for name in renames.values()}
         for folder in folders:
@@ -140,17 +146,8 @@ class Folder:
                     if abandoned:
                         self.remove(name)
 
-    @contextmanager
-    def lock(self, name: str, call: Call) -> Iterator[None]:
-        pause = _FIRST_LOCK_PAUSE_SECONDS
-        while True:
-            with self.try_lock(name) as taken:
-                if taken:
-                    yield
-                    return
-            call.check()
-            time.sleep(pause)
-            pause = min(2 * pause, _LONGEST_LOCK_PAUSE_SECONDS)
+    def lock(self, name: str, call: Call) -> AbstractContextManager[None]:
+        return polling_lock(lambda: self.try_lock(name), call, _LONGEST_LOCK_PAUSE_SECONDS)
 
     @contextmanager
     def try_lock(self, name: str) -> Iterator[bool]:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from certa_core.store import container
-from certa_core.store.storage import Storage
+from certa_core.store.storage import Storage, new_id
 
 _DIGITS = 12
 
@@ -27,8 +27,9 @@ class Log:
     def name(self, version: int) -> str:
         return f"{self.folder}/{version:0{_DIGITS}}.{self._kind}"
 
-    def versions(self) -> list[int]:
-        numbers = (name.removesuffix(f".{self._kind}") for name in self.storage.list(self.folder))
+    def versions(self, lowest: int = 0) -> list[int]:
+        names = self.storage.list(self.folder, f"{lowest:0{_DIGITS}}" if lowest else "")
+        numbers = (name.removesuffix(f".{self._kind}") for name in names)
         return sorted(int(number) for number in numbers if number.isdecimal())
 
     def read(self, version: int) -> Record | None:
@@ -37,9 +38,11 @@ class Log:
         except FileNotFoundError:
             return None
 
-    def newest(self, known: int = 0) -> Record | None:
+    def newest(self, known: Record | None = None) -> Record | None:
         """Return the version in force. Starting from a `known` one saves listing them all."""
-        if known and (record := self.read(self._last_from(known))):
+        if not self.storage.has_exclusive_locks:
+            return self._highest_listed(known)
+        if known and (record := self.read(self._last_from(known.version))):
             return record
         while versions := self.versions():
             if record := self.read(self._last_from(versions[-1])):
@@ -48,8 +51,12 @@ class Log:
 
     def append(self, version: int, meta: Mapping[str, Any]) -> Record:
         """Publish a version. The caller holds the lock, and has seen the one before as newest."""
-        content = b"".join(container.encode(self._kind, {"version": version, **meta}, {}))
+        # The nonce tells this writer's file from the same change by another.
+        fields = {"version": version, "nonce": new_id(), **meta}
+        content = b"".join(container.encode(self._kind, fields, {}))
         self.storage.create(self.name(version), content)
+        if not self.storage.has_exclusive_locks:
+            self._confirm(version)
         return Record(version, content)
 
     def decode(self, record: Record) -> dict[str, Any]:
@@ -58,6 +65,25 @@ class Log:
         if meta["version"] != record.version:
             raise container.damaged(self.storage, name, f"it holds version {meta['version']}")
         return meta
+
+    def _confirm(self, version: int) -> None:
+        """A writer that stalled and lost its lock may have taken a number that was since freed."""
+        try:
+            if not self.versions(version + 1):
+                return
+            cause = "this writer stalled and others overtook it"
+        except OSError as error:
+            cause = str(error)
+        raise OSError(f"the write may or may not have been made, but not in part: {cause}")
+
+    def _highest_listed(self, known: Record | None) -> Record | None:
+        """Look past any gap, since what a stalled writer left in one was never in force."""
+        while versions := self.versions(known.version if known else 0):
+            if known and versions[-1] == known.version:
+                return known
+            if record := self.read(versions[-1]):
+                return record
+        return self._highest_listed(None) if known else None
 
     def _last_from(self, version: int) -> int:
         """Gallop to a version with no successor. If it can then be read, it was the newest."""

@@ -19,7 +19,7 @@ from certa_core.store.catalog import (
     write_catalog,
 )
 from certa_core.store.container import damaged, map_file
-from certa_core.store.folder import Folder
+from certa_core.store.location import BucketOptions, open_storage
 from certa_core.store.manifest import data_folder, manifest_log
 from certa_core.store.snapshot import Snapshot, open_snapshot
 from certa_core.store.storage import Storage, new_id, reporting_failures
@@ -95,7 +95,10 @@ def restore(
 
 @contextmanager
 def _opened(location: Location) -> Iterator[Storage]:
-    with closing(Folder(location)) as storage, reporting_failures(storage.location):
+    with (
+        closing(open_storage(location, BucketOptions())) as storage,
+        reporting_failures(storage.location),
+    ):
         yield storage
 
 

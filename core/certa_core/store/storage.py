@@ -2,7 +2,8 @@
 
 import errno
 import os
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Protocol
@@ -28,20 +29,27 @@ class Storage(Protocol):
     def location(self) -> str: ...
 
     @property
+    def has_exclusive_locks(self) -> bool:
+        """Whether a lock always has one holder, and a write that failed cannot land later."""
+
+    @property
     def changes(self) -> Changes: ...
 
     def announce(self, slot: int) -> int:
-        """Change a slot's number, and return the new one."""
+        """Change a slot's number. Return the new one, or -1 if it says nothing of other writers."""
 
     def read(self, name: str) -> bytes: ...
 
     def map(self, name: str) -> pa.Buffer:
         """Map a file. The mapping holds no descriptor, and outlives the file's removal."""
 
+    def distrust(self, name: str) -> None:
+        """Drop any local copy of a file that was found damaged."""
+
     def exists(self, name: str) -> bool: ...
 
-    def list(self, folder: str) -> list[str]:
-        """Return the last parts of the names in a folder, which may be missing."""
+    def list(self, folder: str, after: str = "") -> list[str]:
+        """Return the last parts, those above `after`, of the names in a folder, if it exists."""
 
     def modified(self, name: str) -> float: ...
 
@@ -77,6 +85,22 @@ def new_id() -> str:
 
 
 @contextmanager
+def polling_lock(
+    attempt: Callable[[], AbstractContextManager[bool]], call: Call, longest_pause_seconds: float
+) -> Iterator[None]:
+    """Try for a lock until it is free. Waiting in the lock itself could not see a deadline."""
+    pause = longest_pause_seconds / 16
+    while True:
+        with attempt() as taken:
+            if taken:
+                yield
+                return
+        call.check()
+        time.sleep(pause)
+        pause = min(2 * pause, longest_pause_seconds)
+
+
+@contextmanager
 def reporting_failures(location: str) -> Iterator[None]:
     """Turn a failure of the storage into the error that callers see."""
     try:
@@ -88,6 +112,6 @@ def reporting_failures(location: str) -> Iterator[None]:
             ) from error
         if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR):
             raise FailedPrecondition(
-                f"{location} must be a folder that this user can read and write: {error}"
+                f"{location} must be a folder or bucket that this user can read and write: {error}"
             ) from error
         raise Unavailable(f"the storage at {location} failed: {error}") from error

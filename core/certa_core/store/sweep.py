@@ -3,7 +3,7 @@
 import posixpath
 from contextlib import suppress
 
-from certa_core.store.catalog import CATALOG, COLLECTIONS, mend_catalog, read_catalog
+from certa_core.store.catalog import CATALOG, COLLECTIONS, mend_catalog, read_catalog, write_catalog
 from certa_core.store.collection import has_expired
 from certa_core.store.manifest import collection_folder, data_folder, decode_manifest, manifest_log
 from certa_core.store.storage import Storage
@@ -20,8 +20,12 @@ def sweep_database(storage: Storage, call: Call) -> None:
         return
     with storage.lock(CATALOG, call):
         catalog = read_catalog(storage)
-        mend_catalog(storage, catalog)
         nameless = set(storage.list(COLLECTIONS)).difference(catalog.ids.values())
+        if nameless and not storage.has_exclusive_locks:
+            # Takes the number that a stalled creator of one of these would commit under.
+            write_catalog(storage, catalog)
+        else:
+            mend_catalog(storage, catalog)
     for collection_id in nameless:
         storage.remove(collection_folder(collection_id))
 
@@ -60,10 +64,10 @@ def sweep_collection(storage: Storage, collection_id: str, call: Call) -> None:
         elif int(version) <= oldest and name not in needed:
             call.check()
             storage.remove(f"{folder}/{name}")
-    if unpublished:
+    if unpublished and storage.has_exclusive_locks:
         # These belong to a commit that is under way, or to one that was killed.
         with storage.lock(log.folder, call):
-            newest = log.newest(versions[-1])
+            newest = log.newest(record)
             for name, number in unpublished.items():
                 if newest is not None and number > newest.version:
                     storage.remove(f"{folder}/{name}")

@@ -1,0 +1,312 @@
+"""Collections on a real S3 server. `make test-cluster` runs these with only loopback to reach."""
+
+import os
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, nullcontext
+from itertools import count
+
+import pytest
+
+from benchmarks.minio import BUCKET, Minio
+from benchmarks.server import running_server
+from certa_client import (
+    AlreadyExists,
+    DataLoss,
+    FailedPrecondition,
+    Match,
+    Nearest,
+    TextIndex,
+    Unavailable,
+    VectorIndex,
+    connect,
+)
+from certa_core.store import bucket, maintenance
+from certa_core.store.bucket import Bucket
+from certa_model.call import Call
+from tests.programs import program
+from tests.store.conftest import expire_versions  # noqa: F401
+from tests.store.support import contents, do_chores, engine_of, files_in, found, passages
+
+TEXT = [TextIndex("text")]
+_prefixes = count()
+
+
+@pytest.fixture(scope="module")
+def minio(tmp_path_factory):
+    server = Minio(program("minio"), tmp_path_factory.mktemp("minio") / "data")
+    server.start()
+    yield server
+    server.kill()
+
+
+@pytest.fixture
+def url(minio, monkeypatch, tmp_path):
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    for name, value in minio.client_variables.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(os.path, "expanduser", lambda path: str(path).replace("~", str(tmp_path)))
+    return f"s3://{BUCKET}/test/{next(_prefixes)}"
+
+
+@pytest.fixture
+def machine(url, tmp_path):
+    """Open the bucket as a new machine would: with an empty disk cache of its own."""
+    numbers = count()
+    with ExitStack() as opened:
+
+        def open_it(**options):
+            cache = tmp_path / f"cache{next(numbers)}"
+            return opened.enter_context(connect(url, **{"disk_cache": cache} | options))
+
+        yield open_it
+
+
+def storage_of(db):
+    return engine_of(db)._database.storage
+
+
+def assert_sound(url):
+    reports = maintenance.check(url)
+    assert reports
+    assert [fault for report in reports for fault in report.faults] == []
+
+
+def before_the_manifest(monkeypatch, db, action):
+    """Have `action` happen once, between a commit's uploads and its manifest."""
+    storage, pending = storage_of(db), [action]
+
+    def create(name, content):
+        if name.endswith(".manifest") and pending:
+            pending.pop()()
+        Bucket.create(storage, name, content)
+
+    monkeypatch.setattr(storage, "create", create)
+
+
+def test_an_empty_cache_gives_the_answers_that_a_folder_does(machine, url, tmp_path):
+    def fill(db):
+        rows, indexes = passages(range(6_000), dimensions=8), [*TEXT, VectorIndex("vector")]
+        docs = db.create_collection("docs", rows, key="id", indexes=indexes)
+        docs.upsert(passages([5, 7_000], seed=1, dimensions=8))
+        docs.update([{"id": 6, "year": 2020}])
+        docs.delete(where="id >= 5500 AND id < 6000")
+        db.set_alias("live", "docs")
+
+    def answers(db):
+        docs, queries = db.collection("live"), [Match("w3 w9", "text"), Nearest([0] * 8, "vector")]
+        return contents(docs), [hits.to_arrow() for hits in docs.search_batch(queries)]
+
+    with machine() as first, connect(tmp_path / "folder") as local:
+        fill(first)
+        fill(local)
+        expected = answers(local)
+    assert answers(machine()) == expected
+    assert_sound(url)
+    maintenance.backup(url, tmp_path / "copy")
+    maintenance.restore(tmp_path / "copy", f"{url}-restored")
+    with connect(f"{url}-restored") as restored:
+        assert answers(restored) == expected
+
+
+def test_racing_writers_lose_nothing_and_see_each_other_at_once(machine, url):
+    dbs = [machine() for _ in range(3)]
+
+    def create(db):
+        try:
+            return bool(db.create_collection("docs", passages([0]), key="id", indexes=TEXT))
+        except AlreadyExists:
+            return False
+
+    def write(number):
+        docs, other = dbs[number].collection("docs"), dbs[number - 1].collection("docs")
+        for step in range(1, 16):
+            key = 100 * number + step
+            docs.upsert(passages([key], words=600))
+            assert found(other, f"k{key}") == [key]
+            docs.update([{"id": 0, f"writer{number}": step}])
+        docs.optimize()
+
+    with ThreadPoolExecutor(3) as pool:
+        assert sum(pool.map(create, dbs)) == 1
+        list(pool.map(write, range(3)))
+    rows = contents(machine().collection("docs"))
+    assert len(rows) == 46
+    assert [rows[0][f"writer{number}"] for number in range(3)] == [15] * 3
+    assert_sound(url)
+
+
+def test_with_no_leases_at_all_every_acknowledged_write_still_counts(machine, url, monkeypatch):
+    machine().create_collection("docs", passages([0]), key="id", indexes=TEXT)
+    monkeypatch.setattr(Bucket, "lock", lambda *_: nullcontext())
+
+    def write(number):
+        docs, acknowledged, refused = machine().collection("docs"), set(), set()
+        for key in range(100 * number, 100 * number + 30):
+            try:
+                docs.upsert(passages([key]))
+                acknowledged.add(key)
+            except Unavailable as error:
+                if "may or may not" not in str(error):
+                    refused.add(key)
+        return acknowledged, refused
+
+    with ThreadPoolExecutor(3) as pool:
+        acknowledged, refused = (
+            set().union(*sets) for sets in zip(*pool.map(write, [1, 2, 3]), strict=True)
+        )
+    stored = contents(machine().collection("docs")).keys()
+    assert acknowledged
+    assert refused
+    assert acknowledged <= stored
+    assert not refused & stored
+
+
+def test_a_stalled_writer_cannot_commit_under_a_freed_number(
+    machine,
+    url,
+    monkeypatch,
+    expire_versions,  # noqa: F811
+):
+    stalled, other, idle = machine(), machine(), machine()
+    docs = stalled.create_collection("docs", passages([0]), key="id")
+    assert idle.collection("docs").count() == 1
+
+    def overtake():
+        monkeypatch.setattr(bucket, "_LEASE_SECONDS", 0.5)
+        for key in (2, 3, 4):
+            other.collection("docs").upsert(passages([key]))
+        expire_versions()
+        do_chores(other)
+
+    monkeypatch.setattr(storage_of(stalled), "_renew", lambda *_: None)
+    before_the_manifest(monkeypatch, stalled, overtake)
+    with pytest.raises(Unavailable, match="overtook"):
+        docs.upsert(passages([1]))
+    idle.collection("docs").upsert(passages([5]))
+    for db in (stalled, other, idle, machine()):
+        assert list(contents(db.collection("docs"))) == [0, 2, 3, 4, 5]
+
+
+def test_a_slow_holder_keeps_its_lease(machine, monkeypatch):
+    monkeypatch.setattr(bucket, "_LEASE_SECONDS", 2.0)
+    one, other = storage_of(machine()), storage_of(machine())
+    with one.lock("any", Call()):
+        time.sleep(3)
+        with other.try_lock("any") as taken:
+            assert not taken
+    with other.try_lock("any") as taken:
+        assert taken
+
+
+def test_the_store_going_away_in_a_commit_loses_nothing(machine, minio, url, monkeypatch):
+    monkeypatch.setattr(bucket, "_LEASE_SECONDS", 1.0)
+    db = machine()
+    docs = db.create_collection("docs", passages([1, 2]), key="id", indexes=TEXT)
+    before_the_manifest(monkeypatch, db, minio.kill)
+    try:
+        with pytest.raises(Unavailable, match="may or may not"):
+            docs.upsert(passages([3, 4]))
+        with pytest.raises(Unavailable, match=url):
+            found(docs, "k1")
+    finally:
+        minio.start()
+    assert list(contents(docs)) == [1, 2]
+    docs.upsert(passages([5]))
+    assert list(contents(machine().collection("docs"))) == [1, 2, 5]
+    assert_sound(url)
+
+
+def test_a_commit_whose_answer_was_lost_is_not_taken_for_anothers(machine, monkeypatch):
+    db = machine()
+    docs, storage = db.create_collection("docs", passages([1]), key="id"), storage_of(db)
+    monkeypatch.setattr(
+        storage, "create", lambda *put: [Bucket.create(storage, *put) for _ in "12"]
+    )
+    assert (docs.upsert(passages([2])), docs.count()) == (1, 2)
+
+
+def test_staleness_is_bounded_and_never_hides_a_servers_own_writes(machine):
+    docs = machine().create_collection("docs", passages(range(50)), key="id", indexes=TEXT)
+    patient, hasty = (machine(staleness_seconds=s).collection("docs") for s in (60, 0.2))
+    assert patient.count() == hasty.count() == 50
+    docs.upsert(passages([50]))
+    cursor, second = docs.search("w0", k=1).cursor, docs.search("w0", k=2).keys[1]
+    time.sleep(0.2)
+    assert hasty.count() == 51
+    assert patient.search("w0", k=1, after=cursor).keys.tolist() == [second]
+    patient.upsert(passages([51]))
+    assert patient.count() == 52
+    docs.delete(keys=[second])
+    assert docs.search("w0", k=1, after=cursor).keys.tolist() == [second]
+
+
+def test_the_disk_cache_is_bounded_and_fetches_each_file_once(machine, tmp_path, monkeypatch):
+    writer = machine()
+    for number in range(6):
+        writer.create_collection(f"c{number}", passages(range(15_000)), key="id", indexes=TEXT)
+    cache, budget = tmp_path / "small", 5 << 20
+    db = machine(disk_cache=cache, disk_cache_bytes=budget)
+    for number in range(6):
+        assert found(db.collection(f"c{number}"), "k7") == [7]
+        assert sum(path.stat().st_size for path in files_in(cache)) <= budget
+    assert sum(db.collection(f"c{n}").describe().size_bytes for n in range(6)) > budget
+    copies = {path: path.stat().st_ino for path in files_in(cache)}
+    assert found(machine(disk_cache=cache).collection("c5"), "k7") == [7]
+    assert {path: path.stat().st_ino for path in files_in(cache)} == copies
+
+
+def test_a_damaged_copy_is_fetched_again(machine, tmp_path):
+    cache = tmp_path / "damaged"
+    with machine(disk_cache=cache) as db:
+        db.create_collection("docs", passages([1]), key="id")
+    max(files_in(cache), key=lambda path: path.stat().st_size).write_bytes(b"cut")
+    db = machine(disk_cache=cache)
+    with pytest.raises(DataLoss):
+        db.collection("docs").count()
+    assert db.collection("docs").count() == 1
+
+
+def test_expired_and_dropped_objects_are_removed(machine, expire_versions):  # noqa: F811
+    db = machine()
+    docs = db.create_collection("docs", passages(range(2_000)), key="id", indexes=TEXT)
+    docs.upsert(passages([1]))
+    docs.optimize()
+    expire_versions()
+    do_chores(db)
+    store = storage_of(db)._store
+    sizes = [one["size"] for one in store.list("collections").collect() if "/data/" in one["path"]]
+    assert sum(sizes) == docs.describe().size_bytes
+    db.drop_collection("docs")
+    assert {one["path"].partition("/")[0] for one in store.list().collect()} == {"catalog"}
+
+
+def test_wrong_keys_and_a_missing_bucket_are_named(url, monkeypatch):
+    with pytest.raises((FailedPrecondition, Unavailable), match="NoSuchBucket"):
+        connect("s3://absent/prefix")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "mistyped")
+    with pytest.raises((FailedPrecondition, Unavailable), match="SignatureDoesNotMatch"):
+        connect(url)
+
+
+def test_two_servers_share_a_bucket(url, tmp_path):
+    with (
+        running_server(url, "--disk-cache", str(tmp_path / "a")) as one,
+        running_server(url, "--disk-cache", str(tmp_path / "b")) as other,
+        connect(one.target) as writer,
+        connect(other.target) as reader,
+    ):
+        docs = writer.create_collection("docs", passages([1]), key="id", indexes=TEXT)
+        for key in range(2, 6):
+            docs.upsert(passages([key]))
+            assert found(reader.collection("docs"), f"k{key}") == [key]
+
+
+def test_a_folder_never_imports_the_s3_library(tmp_path):
+    code = (
+        "import sys, certa_client as c; c.connect(sys.argv[1]); assert 'obstore' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code, tmp_path], check=True)
