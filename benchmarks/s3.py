@@ -7,6 +7,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -48,7 +49,9 @@ def requests_of(name: str, work: Callable[[], object]) -> list[object]:
 
         return call
 
-    with mock.patch.multiple(S3Store, **{method: counted(method) for method in _REQUESTS}):
+    with ExitStack() as patches:
+        for method in _REQUESTS:
+            patches.enter_context(mock.patch.object(S3Store, method, counted(method)))
         start = time.perf_counter()
         work()
         milliseconds = (time.perf_counter() - start) * 1e3
@@ -84,8 +87,11 @@ def measure(scratch: Path) -> None:
         )
         print_target("worst ratio", max(row[3] for row in table), at_most=1.1)
 
+        cold = requests_of(
+            "open and search, empty disk cache",
+            lambda: fresh.collection("docs").search(query, select=[]),
+        )
         docs, row = fresh.collection("docs"), [{"id": 0, "body": "a new passage"}]
-        cold = requests_of("first search, empty disk cache", lambda: docs.search(query, select=[]))
         warm_search = requests_of("search, no staleness", lambda: docs.search(query, select=[]))
         docs.upsert(row)
         commit = requests_of("single-row upsert", lambda: docs.upsert(row))

@@ -101,6 +101,9 @@ def upserts(folder: Path, rows: pa.Table) -> None:
             f"Certa, embedded, {SMALL_ROWS:,} rows": upserting(
                 small_db.collection("docs").upsert, changes(small, 0), _UPSERTS_A_PASS
             ),
+            f"Certa, embedded, {_WRITERS} writers": concurrently(
+                [upserting(full, changes(rows, n + 1), share) for n in range(_WRITERS)], share
+            ),
             "Certa, gRPC": upserting(remote, changes(rows, 0), _UPSERTS_A_PASS),
             f"Certa, gRPC, {_WRITERS} writers": concurrently(
                 [upserting(remote, changes(rows, n + 1), share) for n in range(_WRITERS)], share
@@ -117,7 +120,7 @@ def upserts(folder: Path, rows: pa.Table) -> None:
         ["Writer", "ms each", "A second"],
         [(name, each * 1e3, 1 / each) for name, each in seconds.items()],
     )
-    embedded, embedded_small, served, _, peer = seconds.values()
+    embedded, embedded_small, _, served, _, peer = seconds.values()
     print_target("upserts over gRPC", 1 / served, at_least=200, unit="/s")
     print_target("embedded, against Lance", peer / embedded, at_least=2)
     print_target(

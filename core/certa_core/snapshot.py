@@ -67,9 +67,6 @@ class Segment(Protocol):
         This verifies only the chunks that it reads, where `column` first verifies them all.
         """
 
-    def take(self, names: Sequence[str], rows: NDArray[np.int64]) -> pa.RecordBatch:
-        """Return some rows of those columns that it has, without verifying the columns whole."""
-
     def index(self, column: str) -> IndexData | None:
         """Map and verify an index. None if the segment lacks the column or its build gave None."""
 

@@ -109,7 +109,8 @@ class Collection:
                 with self._opening, suppress(CertaError, OSError):
                     seen = self._install(record)
             except (OSError, DataLoss):
-                self._check_not_dropped()
+                with suppress(OSError):
+                    self._check_not_dropped()
                 raise
             finally:
                 stamp = self.storage.announce(self._slot)

@@ -139,7 +139,9 @@ class Segment:
         return IndexData(*container.decode(self._storage, name, "index", content))
 
     def _check_not_removed(self) -> None:
-        if not self._storage.exists(self.rows.entry.name):
+        with reporting_failures(self._storage.location):
+            is_stored = self._storage.exists(self.rows.entry.name)
+        if not is_stored:
             raise FailedPrecondition(
                 "the version of the collection that this call began with was dropped or has "
                 "expired; try again"
