@@ -41,7 +41,7 @@ lint: .venv/.dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/python protos/generate.py --check
 
 # Apart from `lint`, because buf is not a Python package.
