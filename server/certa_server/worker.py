@@ -1,5 +1,6 @@
 """One process's gRPC server, with its engine."""
 
+import gc
 import os
 import sys
 import time
@@ -80,7 +81,8 @@ class Worker:
             self.engine.warm_up()
         for name in self._settings.prewarm:
             self.engine.prewarm(name)
-        # Loading kernels leaves holes in the heap. This is malloc_trim, where the system has it.
+        # Loading kernels leaves garbage. Releasing it is malloc_trim, where the system has that.
+        gc.collect()
         pa.system_memory_pool().release_unused()
         self._set_serving(True)
 
