@@ -16,7 +16,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=("cost", "overload"))
     parser.add_argument("--rounds", type=int, default=1, help="of A-B-B-A")
-    parser.add_argument("--warm-seconds", type=float, default=120, help="for OpenSearch's JIT")
+    parser.add_argument("--warm-seconds", type=float, default=60, help="for OpenSearch's JIT")
     options = parser.parse_args()
     print(hardware())
     with tempfile.TemporaryDirectory(dir=DATA) as folder:

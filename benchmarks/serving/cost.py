@@ -3,7 +3,9 @@
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
@@ -42,9 +44,11 @@ class Way(NamedTuple):
     ask: Callable[[Workload], Any]
     hits_per_query: Callable[[Any], list[int]]
 
-    def cpu_seconds(self, workload: Workload) -> float:
+    def cpu_seconds(self, workload: Workload, callers: int) -> float:
+        shares = [replace(workload, texts=workload.texts[n::callers]) for n in range(callers)]
         before = cpu_seconds(self.processes)
-        self.ask(workload)
+        with ThreadPoolExecutor(callers) as pool:
+            list(pool.map(self.ask, shares))
         return cpu_seconds(self.processes) - before
 
 
@@ -78,24 +82,29 @@ def compare(folder: Path, peer: OpenSearch, rounds: int) -> None:
         cores = os.sched_getaffinity(0)
         with one_core(one.pid, peer.pid, *family(two.pid)):
             os.sched_setaffinity(0, {min(cores)})
-            _report("with the server on one core", ways, workloads, rounds)
-        _report("with no core assigned", ways, workloads, rounds)
+            for callers in (1, 8):
+                _report("the server on one core", callers, ways, workloads, rounds)
+        _report("no core assigned", 1, ways, workloads, rounds)
         ours, theirs = resident_bytes([one.pid]), resident_bytes([peer.pid])
         what = f"resident memory, {ours >> 20:,} MiB against {theirs >> 20:,} MiB"
         print_target(what, ours / theirs, at_most=0.25)
 
 
 def _report(
-    placement: str, ways: Mapping[str, Way], workloads: Sequence[Workload], rounds: int
+    placement: str,
+    callers: int,
+    ways: Mapping[str, Way],
+    workloads: Sequence[Workload],
+    rounds: int,
 ) -> None:
     micros: dict[str, list[float]] = {name: [] for name in ways}
     for workload in workloads:
-        passes = {name: partial(way.cpu_seconds, workload) for name, way in ways.items()}
+        passes = {name: partial(way.cpu_seconds, workload, callers) for name, way in ways.items()}
         for name, seconds in abba(passes, rounds=rounds).items():
             micros[name].append(seconds / len(workload.texts) * 1e6)
     means = {name: geometric_mean(column) for name, column in micros.items()}
     rows = [*zip((w.name for w in workloads), *micros.values(), strict=True)]
-    title = f"Microseconds of server CPU per query at k={K}, {placement}"
+    title = f"Microseconds of server CPU per query at k={K}: {callers} calling, {placement}"
     print_table(title, ["Queries", *ways], [*rows, ("geometric mean", *means.values())])
     for what, ours, theirs, least in _TARGETS:
         print_target(f"{what} against {theirs}", means[theirs] / means[ours], at_least=least)

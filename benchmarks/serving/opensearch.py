@@ -49,10 +49,12 @@ _KEYS_AND_SCORES = {"stored_fields": "_none_", "docvalue_fields": ["id"], "track
 class OpenSearch:
     def __init__(self, address: str, pid: int) -> None:
         self.pid = pid
-        self._http = HTTPConnection(address)
+        self._address = address
+        self._idle: list[HTTPConnection] = []
 
     def close(self) -> None:
-        self._http.close()
+        for connection in self._idle:
+            connection.close()
 
     def search(self, workload: Workload, k: int) -> list[bytes]:
         return [self._send("POST", "/corpus/_search", body) for body in _bodies(workload, k)]
@@ -75,9 +77,14 @@ class OpenSearch:
             self._send("POST", f"/corpus/{step}")
 
     def _send(self, method: str, path: str, body: str = "") -> bytes:
-        self._http.request(method, path, body.encode(), {"Content-Type": "application/json"})
-        response = self._http.getresponse()
+        try:
+            connection = self._idle.pop()
+        except IndexError:
+            connection = HTTPConnection(self._address)
+        connection.request(method, path, body.encode(), {"Content-Type": "application/json"})
+        response = connection.getresponse()
         data = response.read()
+        self._idle.append(connection)
         if response.status != 200:
             raise SystemExit(f"OpenSearch answered {method} {path} with {data[:500]!r}")
         return data

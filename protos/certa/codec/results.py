@@ -14,6 +14,7 @@ from certa_model.results import Certificate, Details, Explanation, Highlight, Le
 
 _SCORE = np.dtype("<f4")
 _COUNT = np.dtype("<i8")
+_KEY_TYPES = {np.dtype(code): code for code in ("<i8", "<u8")}
 _PER_HIT_PARTS = ("highlights", "legs", "explanations")
 
 
@@ -27,7 +28,7 @@ def pack_results(results: Results, packed: wire.PackedResults) -> None:
     if keys.dtype.hasobject:
         packed.string_keys.extend(keys.tolist())
     else:
-        packed.key_type = keys.dtype.str
+        packed.key_type = _KEY_TYPES[keys.dtype]
         packed.integer_keys = keys.tobytes()
     if results.certificates is not None:
         packed.certificates = results.certificates.tobytes()

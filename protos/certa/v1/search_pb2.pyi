@@ -448,7 +448,7 @@ class PackedResults(_message.Message):
     """Names the version of the collection that answered."""
     key_column: _builtins.str
     key_type: _builtins.str
-    """NumPy's code for the type of `integer_keys`, such as "<i8". Empty if the keys are strings."""
+    """"<i8" if `integer_keys` are signed 64-bit, "<u8" if unsigned. Empty if the keys are strings."""
     integer_keys: _builtins.bytes
     scores: _builtins.bytes
     """32-bit floats: distances for a Nearest query, scores for any other."""
