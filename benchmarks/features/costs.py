@@ -68,16 +68,16 @@ def text_features(run: Run, corpus: Corpus) -> None:
         },
     )
     base = "keys and scores"
-    _print_ratio("fetching and highlighting", micros, "fetched and highlighted", [base], 2)
-    _print_ratio("page 10 over page 1", micros, "page 10", [base], 2)
+    _print_ratio("fetching and highlighting", micros, "fetched and highlighted", base, 2)
+    _print_ratio("page 10 over page 1", micros, "page 10", base, 2)
 
 
 def vector_features(run: Run, corpus: Corpus) -> None:
     """Nearest under a cached filter, Hybrid, and their pages."""
     docs, texts = vector_collection(run, corpus), query_texts("marco-or", run.half)[:_QUERIES]
-    vectors = half_of(np.load(data_path("vectors/passages/queries.npy")), run.half)[:_QUERIES]
+    vectors = half_of(np.load(data_path("vectors/passages/queries.npy")), run.half)
     search = partial(docs.search, select=[])
-    nearest = [Nearest(vector, "embedding") for vector in vectors]
+    nearest = [Nearest(vector, "embedding") for vector in vectors[:_QUERIES]]
     matches = [Match(text, "body") for text in texts]
     hybrids = [Hybrid(legs) for legs in zip(matches, nearest, strict=True)]
     filters = {f"Nearest, {100 * s:g}%": price_filter(0, int(s * PRICES)) for s in SHARES}
@@ -90,20 +90,22 @@ def vector_features(run: Run, corpus: Corpus) -> None:
                 name: partial(lambda where, n: search(nearest[n], where=where), where)
                 for name, where in filters.items()
             },
-            "Nearest, 1,000 deep, as for page 2": lambda n: search(nearest[n], depth=1_000),
+            "Nearest, 100 deep, as for page 2": lambda n: search(nearest[n], depth=100),
+            "Nearest, 1,000 deep, as for page 11": lambda n: search(nearest[n], depth=1_000),
             "Nearest, page 10": _page(docs, nearest, 10),
-            "text leg": lambda n: search(matches[n], DEFAULT_HYBRID_DEPTH),
-            "vector leg": lambda n: search(nearest[n], DEFAULT_HYBRID_DEPTH),
+            "both legs of a Hybrid": lambda n: [
+                search(leg, DEFAULT_HYBRID_DEPTH) for leg in hybrids[n].queries
+            ],
             "Hybrid": lambda n: search(hybrids[n]),
             "Hybrid, page 10": _page(docs, hybrids, 10),
         },
     )
     for name, where in filters.items():
-        _print_ratio(f"{name} over unfiltered", micros, name, ["Nearest"], 3)
+        _print_ratio(f"{name} over unfiltered", micros, name, "Nearest", 3)
         print_target(f"{name}, recall@10", _recall(docs, vectors, where), at_least=0.95, unit="")
-    _print_ratio("Hybrid over its legs", micros, "Hybrid", ["text leg", "vector leg"], 1.2)
+    _print_ratio("Hybrid over its legs", micros, "Hybrid", "both legs of a Hybrid", 1.2)
     for name in ("Nearest", "Hybrid"):
-        _print_ratio(f"{name}, page 10 over page 1", micros, f"{name}, page 10", [name], 2)
+        _print_ratio(f"{name}, page 10 over page 1", micros, f"{name}, page 10", name, 2)
 
 
 def _measure(run: Run, title: str, features: Mapping[str, Work]) -> dict[str, float]:
@@ -121,11 +123,9 @@ def _measure(run: Run, title: str, features: Mapping[str, Work]) -> dict[str, fl
     return micros
 
 
-def _print_ratio(
-    what: str, micros: Mapping[str, float], name: str, bases: Sequence[str], most: float
-) -> None:
-    if {name, *bases} <= micros.keys():
-        print_target(what, micros[name] / sum(micros[base] for base in bases), at_most=most)
+def _print_ratio(what: str, micros: Mapping[str, float], name: str, base: str, most: float) -> None:
+    if {name, base} <= micros.keys():
+        print_target(what, micros[name] / micros[base], at_most=most)
 
 
 def _page(docs: Collection, queries: Sequence[Any], number: int) -> Work:

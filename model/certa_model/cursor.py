@@ -81,9 +81,12 @@ def read_cursor(text: object) -> Cursor:
 
 
 def first_depth(query: Query, options: SearchOptions) -> int:
-    """Return the depth that a first page fixes for a vector or hybrid ranking."""
-    default = DEFAULT_HYBRID_DEPTH if isinstance(query, Hybrid) else DEFAULT_NEAREST_DEPTH
-    return int(options.depth or max(default, options.k))
+    """Return the depth that a first page fixes, or 0 for a Nearest that deepens as it is read."""
+    if isinstance(query, Hybrid):
+        return int(options.depth or max(DEFAULT_HYBRID_DEPTH, options.k))
+    if options.total or options.facets or options.sort is not None:
+        return int(options.depth or max(DEFAULT_NEAREST_DEPTH, options.k))
+    return int(options.depth or 0)
 
 
 def fingerprint(query: Query, options: SearchOptions) -> bytes:
@@ -148,7 +151,7 @@ def _decode(text: str) -> Cursor:
         body = data[:-_CHECKSUM_BYTES]
         expires, digest, depth, score, is_text = _HEAD.unpack_from(body)
         snapshot, key = body[_HEAD.size :].decode().split("\n", 1)
-        if data[-_CHECKSUM_BYTES:] == _checksum(body) and 0 < depth <= limits.MAX_K:
+        if data[-_CHECKSUM_BYTES:] == _checksum(body) and depth <= limits.MAX_K:
             return Cursor(snapshot, expires, digest, depth, score, key if is_text else int(key))
     except (ValueError, struct.error):
         pass

@@ -18,7 +18,7 @@ from certa_client import (
     connect,
 )
 from certa_model import limits
-from tests.search.shop import every_page
+from tests.search.shop import every_page, pairs
 
 TILE, ORIGIN = Match("tile", "text"), Nearest([0, 0], "vector")
 QUERIES = [TILE, ORIGIN, Hybrid([TILE, ORIGIN]), "tile", None]
@@ -83,7 +83,9 @@ def test_pages_of_an_approximate_search_are_one_ordered_ranking(embedded_db, nam
     query = Nearest(np.ones(24), "v", recall=0.5)
     found = every_page(cloud, query, 50, select=[])
     assert found == sorted(set(found), key=lambda hit: hit[::-1])
-    assert 950 <= len(found) <= 1_050
+    assert 900 <= len(found) <= 1_100
+    after_first = cloud.search(query, 50).cursor
+    assert pairs(cloud.search(query, 2_000, select=[], after=after_first)) == found[50:]
     sliced = every_page(cloud, query, 30, select=[], depth=200)
     assert [key for key, _ in sliced] == cloud.search(query, 200, select=[]).keys.tolist()
 

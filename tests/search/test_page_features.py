@@ -183,3 +183,22 @@ def test_a_batch_past_its_limits_is_refused(stocked):
         stocked[0].search_batch(["red"] * 201, k=10_000)
     with pytest.raises(InvalidArgument, match="text query"):
         stocked[0].count(NEAREST)
+
+
+@pytest.mark.parametrize(
+    ("query", "cause"),
+    [
+        (Hybrid([]), "at least one"),
+        (Hybrid(["red"] * 17), "limit is 16"),
+        (Hybrid(["red", None]), "NoneType"),
+        (Hybrid([Hybrid(["red"])]), "Hybrid"),
+        (Hybrid(["red"], "max"), "fusion"),
+        (Hybrid(["red"], weights=[1, 2]), "one weight"),
+        (Hybrid(["red"], weights=[-1]), "weight"),
+        (Hybrid([Match("red", "body", boost=-1)]), "boost"),
+        (Hybrid([Nearest([1, 2], "vector", recall=2)]), "recall"),
+    ],
+)
+def test_a_malformed_hybrid_is_refused(stocked, query, cause):
+    with pytest.raises(InvalidArgument, match=cause):
+        stocked[0].search(query)

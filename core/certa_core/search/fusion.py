@@ -1,5 +1,6 @@
 """Fuses the rankings of a Hybrid's legs into one."""
 
+from array import array
 from collections.abc import Sequence
 from itertools import accumulate
 
@@ -27,9 +28,9 @@ class Fusion:
         self._snapshot, self._query = snapshot, query
         addresses, _, scores, certificates = zip(*legs, strict=True)
         self._addresses, self._scores = np.concatenate(addresses), np.concatenate(scores)
-        self._ends = np.array([0, *accumulate(map(len, addresses))], np.int64)
+        self._ends = array("q", accumulate(map(len, addresses), initial=0))
         self._certificate = total_certificate(certificates)
-        self._weights = np.array(query.weights or [1] * len(legs), np.float64)
+        self._weights = array("d", query.weights or [1] * len(legs))
 
     def best(self, k: int | None = None) -> Page:
         """Return the first k of the fused ranking, or all of it."""

@@ -9,7 +9,7 @@ from certa_core.snapshot import Snapshot
 from certa_model import limits
 from certa_model.errors import InvalidArgument
 from certa_model.indexes import TextIndex
-from certa_model.queries import Bool, Boost, Match, MultiMatch, Phrase, check_query
+from certa_model.queries import Bool, Boost, Match, MultiMatch, Nearest, Phrase, check_query
 
 # Phones and word processors type curly quotes.
 _MAY_HAVE_OPERATORS = re.compile(r'[-+"“”„:~*]')
@@ -19,6 +19,8 @@ _SUFFIX = re.compile(r"(?<=[^\s~*])(?:(\*)|~([0-9]?))[.,;!?)]*\Z")
 
 def without_strings(snapshot: Snapshot, query: Any) -> Any:
     """Replace each plain string in a text query by the query that it stands for."""
+    if type(query) is Match or type(query) is Nearest:
+        return query
     if type(query) is str and len(query) <= limits.MAX_QUERY_CHARACTERS:
         return _parse(query, _text_indexes(snapshot))
     if not _may_hold_strings(query, [limits.MAX_CLAUSES], limits.MAX_NESTING):

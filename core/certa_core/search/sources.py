@@ -1,5 +1,7 @@
 """Where each kind of query gets its ranking and its matches from."""
 
+import sys
+from dataclasses import replace
 from typing import Any
 
 from certa_core import text, vector
@@ -10,23 +12,35 @@ from certa_core.search.fusion import RANK_OFFSET, Fusion
 from certa_core.search.key_order import KeyWalk, page_at
 from certa_core.search.lazy import lazy
 from certa_core.search.matches import Matches, ScoredMatches, TextMatches
-from certa_core.search.page import Page, Position, continue_page, page_of
+from certa_core.search.page import Page, Position, continue_page, join_pages, page_of
 from certa_core.search.query_string import without_strings
 from certa_core.snapshot import Snapshot
 from certa_model.call import Call
-from certa_model.cursor import Cursor, first_depth
+from certa_model.cursor import DEFAULT_NEAREST_DEPTH, Cursor, first_depth
 from certa_model.errors import Internal
 from certa_model.indexes import VectorIndex
+from certa_model.limits import MAX_HYBRID_LEGS
 from certa_model.options import SearchOptions
-from certa_model.queries import Hybrid, Nearest, Query, TextQuery, check_query
+from certa_model.queries import (
+    Bool,
+    Boost,
+    Hybrid,
+    Match,
+    MultiMatch,
+    Nearest,
+    Phrase,
+    Query,
+    TextQuery,
+    check_query,
+)
 from certa_model.results import Explanation
 
 # Per snapshot, for the hits that lie ahead of cursors.
 _READ_AHEAD_BYTES = 8 << 20
 # Most of a later page's cost is getting past the earlier ones, so several are found at a time.
 _PAGES_AHEAD, _MOST_HITS_AHEAD = 10, 1_000
-# An address, a score, and a key that may be a Python string.
-_BYTES_PER_HIT = 100
+_SECOND_STAGE = 100
+_LEGS = frozenset((Match, Phrase, MultiMatch, Bool, Boost, str, Nearest))
 
 
 class Source:
@@ -80,11 +94,6 @@ class Source:
     def _depth(self) -> int:
         return self.cursor.depth if self.cursor else first_depth(self.query, self.options)
 
-    @property
-    def _needs_all(self) -> bool:
-        options = self.options
-        return bool(self.cursor or options.total or options.facets or options.group_by)
-
 
 class TextSource(Source):
     def rank(self, k: int, mask: RowMask, after: Position | None) -> Page:
@@ -102,7 +111,7 @@ class TextSource(Source):
         hits = self._best(_PAGES_AHEAD * k, mask, after)
         ahead = hits, hits.keys.tolist(), len(hits.keys) < _PAGES_AHEAD * k
         known.discard(self.cursor.fingerprint)
-        known.put(self.cursor.fingerprint, ahead, _BYTES_PER_HIT * (_PAGES_AHEAD * k + 10))
+        known.put(self.cursor.fingerprint, ahead, _size(hits) + 40 * len(hits.keys))
         return hits.part(slice(k))
 
     def _best(self, k: int, mask: RowMask, after: Position | None) -> Page:
@@ -121,42 +130,52 @@ class TextSource(Source):
 
 
 class NearestSource(Source):
-    """A plain first page is a search for k alone, since most are never continued.
+    """With no depth given, the search deepens in stages, since few are read far.
 
-    Later pages are those of the `depth` nearest that lie beyond the last hit shown. So distances
-    never fall and no row repeats, even where the first page missed a neighbour.
+    The first page is a search for k alone. Each later stage goes on from the last hit of the one
+    before, so distances never fall and no row repeats, even where that one missed a neighbour.
     """
 
     def rank(self, k: int, mask: RowMask, after: Position | None) -> Page:
-        if self._needs_all or self.options.depth:
-            return continue_page(self._whole, k, after, ascending=True)
-        return self._nearest(k)
+        if depth := self._depth:
+            return continue_page(self._nearest(depth), k, after, ascending=True)
+        if self.cursor is None and self.options.group_by is None:
+            return self._nearest(k)
+        near = self._nearest(_SECOND_STAGE)
+        page = continue_page(near, k, after, ascending=True)
+        if len(page.keys) == k or len(near.keys) < _SECOND_STAGE:
+            return page
+        if len(page.keys):
+            after = page.scores.item(-1), page.keys.item(-1)
+        far = self._nearest(DEFAULT_NEAREST_DEPTH)
+        return join_pages([page, continue_page(far, k - len(page.keys), after, ascending=True)])
 
     def explain(self, page: Page) -> list[Explanation]:
         return self._explain(self.query, page.addresses, page.scores.tolist())
 
     @lazy
     def matches(self) -> Matches:
-        return ScoredMatches(self.snapshot, (self._whole.addresses, self._whole.scores))
+        whole = self._nearest(self._depth or DEFAULT_NEAREST_DEPTH)
+        return ScoredMatches(self.snapshot, (whole.addresses, whole.scores))
 
     @lazy
-    def _whole(self) -> Page:
-        if self.cursor is None:
-            return self._nearest(self._depth)
-        known, key = _read_ahead(self.snapshot), (self.cursor.fingerprint, self.cursor.depth)
-        whole: Page | None = known.get(key)
-        if whole is None:
-            whole = self._nearest(self._depth)
-            known.put(key, whole, _BYTES_PER_HIT * (self._depth + 10))
-        return whole
+    def _known(self) -> BoundedCache[Page]:
+        """A first page shares nothing with other requests: most are never continued."""
+        return _read_ahead(self.snapshot) if self.cursor else BoundedCache(_READ_AHEAD_BYTES)
 
     def _nearest(self, k: int) -> Page:
-        return page_of(vector.search_vectors(self.snapshot, [self.query], k, self.mask, self.call))
+        key = self.cursor and self.cursor.fingerprint, k
+        if (page := self._known.get(key)) is None:
+            page = page_of(
+                vector.search_vectors(self.snapshot, [self.query], k, self.mask, self.call)
+            )
+            self._known.put(key, page, _size(page))
+        return page
 
 
 class HybridSource(Source):
     def rank(self, k: int, mask: RowMask, after: Position | None) -> Page:
-        if self._needs_all:
+        if self.cursor or self.options.group_by is not None:
             return continue_page(self._whole, k, after, ascending=False)
         return self.fusion.best(k)
 
@@ -201,6 +220,16 @@ class HybridSource(Source):
         return self.fusion.best()
 
 
+def _size(page: Page) -> int:
+    """Return the bytes that a page holds, with its Python objects."""
+    strings = sum(map(sys.getsizeof, page.keys)) if page.keys.dtype == object else 0
+    return (
+        1_000
+        + strings
+        + 20 * len(page.addresses if page.addresses.base is None else page.addresses.base)
+    )
+
+
 def _read_ahead(snapshot: Snapshot) -> BoundedCache[Any]:
     known: BoundedCache[Any] | None = snapshot.derived.get(_read_ahead)
     return known or snapshot.derived.setdefault(_read_ahead, BoundedCache(_READ_AHEAD_BYTES))
@@ -218,7 +247,13 @@ def source_of(
     if isinstance(query, Nearest):
         kind = NearestSource
     elif isinstance(query, Hybrid):
-        check_query(query)
+        # The legs check themselves, and a full check takes as long as a quick leg.
+        legs = query.queries
+        is_usual = type(legs) in (list, tuple) and 0 < len(legs) <= MAX_HYBRID_LEGS
+        if not (is_usual and _LEGS.issuperset(map(type, legs))):
+            check_query(query)
+        elif query.weights is not None or query.fusion not in ("rrf", "weighted"):
+            check_query(replace(query, queries=[""] * len(legs)))
         kind = HybridSource
     elif query is not None:
         kind, query = TextSource, without_strings(snapshot, query)
