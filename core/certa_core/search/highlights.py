@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import compress, count, pairwise, repeat
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -22,11 +23,20 @@ from certa_model.errors import InvalidArgument, shown
 from certa_model.queries import TextQuery
 from certa_model.results import Highlight
 
+# The terms that can stand at each position of a leaf, or None for a dropped word.
+Slots: TypeAlias = list[set[str] | None]
+
 
 class HitTexts:
     """The words of one column in some hits, end to end. Hit i has those from `firsts[i]` on."""
 
-    def __init__(self, snapshot: Snapshot, column: str, addresses: NDArray[np.int64]) -> None:
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        column: str,
+        addresses: NDArray[np.int64],
+        only: Collection[str] | None = None,
+    ) -> None:
         opened = opened_for(snapshot, Leaf(column))
         values = column_reader(snapshot, column).read(addresses)
         if values.get_total_buffer_size() > limits.MAX_HIGHLIGHTED_BYTES:
@@ -38,7 +48,7 @@ class HitTexts:
         strings = values.flatten() if is_list else values
         if not isinstance(strings, pa.LargeStringArray):
             strings = strings.cast(pa.large_string())
-        self.terms, self.places, self._string_firsts = read_words(opened, strings)
+        self.terms, self.places, self._string_firsts = read_words(opened, strings, only)
         self.firsts = self._string_firsts
         if is_list:
             lengths = pc.list_value_length(values).fill_null(0).to_numpy()
@@ -50,10 +60,8 @@ class HitTexts:
     def find(self, terms: Collection[str]) -> list[int]:
         return list(compress(count(), map(terms.__contains__, self.terms)))
 
-    def find_phrases(
-        self, slots: Sequence[Collection[str] | None], slop: int
-    ) -> Iterator[list[int]]:
-        """Yield the words of the shortest phrase from each start. A slot of None takes any word."""
+    def find_phrases(self, slots: Slots, slop: int) -> Iterator[list[int]]:
+        """Yield the words of the shortest phrase from each start."""
         offsets = [offset for offset, terms in enumerate(slots) if terms is not None]
         found = [self.find(terms) for terms in slots if terms is not None]
         for start in found[0]:
@@ -80,12 +88,18 @@ def find_highlights(
     leaves = [leaf for query in queries for leaf in _wanted_leaves(query_tree(snapshot, query))]
     found: list[dict[str, list[Highlight]]] = [{} for _ in range(len(addresses))]
     for column in columns:
-        texts = HitTexts(snapshot, column, addresses)
-        marks = _marked_words(
-            texts, [bound for bound in leaves if bound.leaf.column == column], call
-        )
+        words, phrases = _sought([bound for bound in leaves if bound.leaf.column == column], call)
+        # A phrase needs the words between its own, to tell how far apart they are.
+        texts = HitTexts(snapshot, column, addresses, None if phrases else words)
+        marks = texts.find(words)
+        if phrases:
+            marked = set(marks)
+            for slots, slop in phrases:
+                call.check()
+                marked.update(*texts.find_phrases(slots, slop))
+            marks = sorted(marked)
         # Calling the tuple's own constructor takes a third of the time of calling Highlight.
-        places = texts.places.take(marks, axis=0).tolist()
+        places = zip(*texts.places.take(marks, axis=0).T.tolist(), strict=True)
         highlights = list(map(tuple.__new__, repeat(Highlight), places))
         bounds = map(bisect_left, repeat(marks), texts.firsts)
         for hit, (start, end) in zip(found, pairwise(bounds), strict=True):
@@ -93,26 +107,21 @@ def find_highlights(
     return found
 
 
-def _marked_words(texts: HitTexts, leaves: Sequence[BoundLeaf], call: Call) -> list[int]:
-    anywhere: set[str] = set()
-    in_phrases: set[int] = set()
+def _sought(leaves: Sequence[BoundLeaf], call: Call) -> tuple[set[str], list[tuple[Slots, int]]]:
+    """Return the terms to mark anywhere, and each phrase with its slop."""
+    words: set[str] = set()
+    phrases = []
     for bound in leaves:
-        call.check()
-        leaf = bound.leaf
-        if not (leaf.is_phrase or leaf.fuzziness or leaf.ends_in_prefix):
-            anywhere.update(bound.words)
-            continue
-        slots = slots_of(bound, call)
-        if leaf.is_phrase:
-            in_phrases.update(*texts.find_phrases(slots, leaf.slop))
+        if bound.leaf.is_phrase:
+            phrases.append((slots_of(bound, call), bound.leaf.slop))
+        elif bound.leaf.fuzziness or bound.leaf.ends_in_prefix:
+            words.update(*filter(None, slots_of(bound, call)))
         else:
-            anywhere.update(*filter(None, slots))
-    marks = texts.find(anywhere)
-    return sorted(in_phrases.union(marks)) if in_phrases else marks
+            words.update(bound.words)
+    return words, phrases
 
 
-def slots_of(bound: BoundLeaf, call: Call) -> list[set[str] | None]:
-    """Return the terms that can stand at each position of a leaf, or None for a dropped word."""
+def slots_of(bound: BoundLeaf, call: Call) -> Slots:
     if bound.leaf.fuzziness or bound.leaf.ends_in_prefix:
         choices = [{term.text for term in terms} for terms in terms_of(bound, call)]
     else:
