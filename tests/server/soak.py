@@ -102,8 +102,8 @@ class Soak:
 
 
 def run(server, soak, seconds):
-    """Return samples of memory and descriptors. Workers are killed in the first quarter."""
-    kills = {5: 0, 15: 1}
+    """Return samples of memory and descriptors. Each worker is killed early on, in turn."""
+    kills = [(5, 0), (15, 1)]
     samples = []
     with ThreadPoolExecutor() as pool:
         jobs = [pool.submit(soak.write), *(pool.submit(soak.search, seed) for seed in range(3))]
@@ -115,8 +115,8 @@ def run(server, soak, seconds):
                 assert scrape("certa_cache_bytes") <= scrape("certa_cache_budget_bytes")
                 names = "certa_resident_memory_bytes", "certa_open_descriptors"
                 samples.append(tuple(map(scrape, names)))
-                if percent in kills:
-                    os.kill(server.worker_process(kills[percent]), signal.SIGKILL)
+                if kills and percent >= kills[0][0] and scrape("certa_workers") == 2:
+                    os.kill(server.worker_process(kills.pop(0)[1]), signal.SIGKILL)
         finally:
             soak.stop.set()
         for job in jobs:

@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 import grpc
 
+from certa.v1 import service_pb2 as wire
 from certa.v1.service_pb2_grpc import CertaServiceStub
 from certa_model import limits
 from certa_model.addresses import Address
@@ -33,6 +34,21 @@ _OPTIONS = {
 _grpc_process: int | None = None
 
 
+class Stub(CertaServiceStub):
+    """Adds a unary form of each load, such as `UpsertRowsAtOnce`, which needs no threads.
+
+    With one message each way, a stream and a unary call are the same on the wire.
+    """
+
+    def __init__(self, channel: grpc.Channel) -> None:
+        super().__init__(channel)
+        for rpc in ("CreateCollection", "UpsertRows", "UpdateRows"):
+            request, reply = getattr(wire, f"{rpc}Request"), getattr(wire, f"{rpc}Response")
+            path = f"/certa.v1.CertaService/{rpc}"
+            call = channel.unary_unary(path, request.SerializeToString, reply.FromString)
+            setattr(self, f"{rpc}AtOnce", call)
+
+
 class Channels:
     """Opens nothing until the first call, so a program may still fork after `connect`."""
 
@@ -50,12 +66,12 @@ class Channels:
             raise InvalidArgument("certificates need TLS: start the address with grpcs://")
         self._pems = list(map(_read, (ca_file, key_file, cert_file))) if scheme == "grpcs" else None
         self._channels: list[grpc.Channel] = []
-        self._stubs: list[CertaServiceStub] = []
-        self._turns: Iterator[CertaServiceStub] | None = None
+        self._stubs: list[Stub] = []
+        self._turns: Iterator[Stub] | None = None
         self._lock = threading.Lock()
         self.is_closed = False
 
-    def next_stub(self) -> CertaServiceStub:
+    def next_stub(self) -> Stub:
         if self._turns is None or _grpc_process != os.getpid():
             self.open(1)
         return next(self._turns)  # type: ignore[arg-type]
@@ -74,7 +90,7 @@ class Channels:
                 raise FailedPrecondition("the connection has been closed")
             while len(self._channels) < count:
                 self._channels.append(self._connect())
-                self._stubs.append(CertaServiceStub(self._channels[-1]))
+                self._stubs.append(Stub(self._channels[-1]))
             self._turns = cycle(tuple(self._stubs))
 
     def close(self) -> None:

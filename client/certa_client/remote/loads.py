@@ -16,12 +16,19 @@ _PART_TAKEN = object()
 
 
 def load(transport: Transport, rpc: str, first: Any, rows: pa.RecordBatchReader, call: Call) -> int:
-    """Send `first` with the rows, and return how many were written.
-
-    The rows are read and progress is reported on the caller's thread, because many sources, such
-    as SQLite cursors, work on no other. gRPC's threads send it their news through one queue.
-    """
+    """Send `first` with the rows, and return how many were written."""
     requests = _requests(first, rows)
+    head = next(requests)
+    if head.commit and not head.report_progress:
+        return int(transport.unary(f"{rpc}AtOnce", head, call, writes=True).row_count)
+    return _stream(transport, rpc, head, requests, call)
+
+
+def _stream(transport: Transport, rpc: str, head: Any, requests: Iterator[Any], call: Call) -> int:
+    """Read the rows and report progress on the caller's thread.
+
+    Many sources, such as SQLite cursors, work on no other. gRPC's threads send it their news.
+    """
     outbox: SimpleQueue[Any] = SimpleQueue()
     news: SimpleQueue[Any] = SimpleQueue()
 
@@ -38,7 +45,7 @@ def load(transport: Transport, rpc: str, first: Any, rows: pa.RecordBatchReader,
             news.put(error)
         news.put(None)
 
-    outbox.put(next(requests))
+    outbox.put(head)
     stream = transport.open_stream(rpc, send(), call)
     threading.Thread(target=receive, name="certa-load", daemon=True).start()
     written = 0
