@@ -60,7 +60,7 @@ def as_vectors(
         lengths = pc.list_value_length(values).drop_null().to_numpy()
         if len(wrong := np.flatnonzero(lengths != dimensions)):
             fault = f"has {lengths[wrong[0]]:,} values, and the column's have {dimensions:,}"
-            raise refuse(int(wrong[0]), fault)
+            raise refuse(int(wrong[0]), f"{fault}, as the first that were written to it had")
     flat = values.flatten()
     if not (types.is_floating(flat.type) or types.is_integer(flat.type)):
         flat = flat.cast(pa.float64())
