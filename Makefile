@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install -qq --disable-pip-version-check
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/programs/bin:$(PATH)
 
 .PHONY: demo test test-bounds test-image lint lint-protos format bench bench-data bench-features bench-serving soak pins
-.PHONY: test-cluster bench-s3 test-kills bench-writes
+.PHONY: bench-client test-cluster bench-s3 test-kills bench-writes
 
 demo: .venv/.certa
 	@$(BIN)/certa demo
@@ -63,6 +63,9 @@ soak: .venv/.dev
 
 bench-features: .venv/.bench bench-data
 	$(BIN)/python -m benchmarks.features $(SECTIONS)
+
+bench-client: .venv/.bench bench-data
+	$(BIN)/python -m benchmarks.client $(SECTIONS)
 
 bench-writes: .venv/.bench bench-data
 	$(BIN)/python -m benchmarks.writes $(SECTIONS)
