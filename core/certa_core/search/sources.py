@@ -101,7 +101,8 @@ class TextSource(Source):
             return self._best(k, mask, after)
         known = _read_ahead(self.snapshot)
         if ahead := known.get(self.cursor.fingerprint):
-            hits, keys, is_complete = ahead
+            hits: Page = ahead[0]
+            keys, is_complete = ahead[1:]
             if self.cursor.key in keys:
                 start = keys.index(self.cursor.key) + 1
                 if is_complete or start + k <= len(keys):
