@@ -2,7 +2,8 @@ FROM python:3.12-slim-bookworm AS build
 WORKDIR /src
 COPY . .
 RUN python -m venv --without-pip /opt/certa \
-    && python -m pip --python /opt/certa/bin/python install --no-cache-dir --constraint constraints.txt .
+    && python -m pip --python /opt/certa/bin/python install --no-cache-dir \
+        --constraint constraints.txt ".[s3]"
 
 FROM python:3.12-slim-bookworm
 RUN useradd --uid 10001 --no-create-home --home-dir /var/lib/certa certa \

@@ -6,8 +6,9 @@ INSTALL := $(BIN)/python -m pip install -qq --disable-pip-version-check
 # .ci/install-programs puts the programs that Debian lacks in .tools.
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/programs/bin:$(PATH)
 
-.PHONY: demo test test-bounds test-image lint lint-protos format bench bench-data bench-features bench-serving soak pins
-.PHONY: bench-client test-cluster bench-s3 test-kills bench-writes
+.PHONY: demo lint lint-protos format soak pins
+.PHONY: test test-bounds test-image test-cluster test-kills
+.PHONY: bench-s3 bench bench-serving bench-features bench-client bench-writes bench-data
 
 demo: .venv/.certa
 	@$(BIN)/certa demo
