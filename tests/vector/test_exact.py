@@ -78,9 +78,9 @@ def test_max_distance_includes_its_boundary():
     ("query", "cause"),
     [
         (Nearest([1, 2, 3], "v"), "2 numbers, not 3"),
-        (Nearest([[1, 2]], "v"), "2 numbers"),
-        (Nearest([1, [2]], "v"), "2 numbers"),
-        (Nearest(["1", "2"], "v"), "2 numbers"),
+        (Nearest([[1, 2]], "v"), "flat list"),
+        (Nearest([1, [2]], "v"), "flat list"),
+        (Nearest(["1", "2"], "v"), "flat list"),
         (Nearest(None, "v"), "not None"),
         (Nearest([1, float("nan")], "v"), "NaN"),
         (Nearest([1, 1e300], "v"), "not finite"),

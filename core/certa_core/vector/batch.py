@@ -6,6 +6,7 @@ query that turns out to cost more, or ends short of k hits, is scanned exactly a
 
 import math
 
+from certa_core.masks import Allowed
 from certa_core.native.compiler import kernel, step
 from certa_core.native.deadline import should_stop
 from certa_core.native.layout import Span, Struct, f32, f64, i64
@@ -13,8 +14,8 @@ from certa_core.native.memory import Arena, take
 from certa_core.ranking import SegmentKeys, drain, new_top
 from certa_core.vector.columns import Column
 from certa_core.vector.distances import COSINE, Query, squared_length
-from certa_core.vector.effort import DEPTHS, Effort, choose_effort
-from certa_core.vector.exact import SCANNED_ROW_BYTES, Allowed, scan_exactly
+from certa_core.vector.effort import BANDS, BEAM, CAUTION, DEPTHS, LINE, choose_lines
+from certa_core.vector.exact import SCANNED_ROW_BYTES, scan_exactly
 from certa_core.vector.probing import UNLIMITED, Family, new_prober, probe_family
 from certa_model.call import Call
 
@@ -38,8 +39,8 @@ class Request(Struct):
     # Zero where they are not given.
     nprobes: int
     refine: int
-    # For calibration: if not empty, the effort to use, and where to put each query's work.
-    trial: Span[Effort]
+    # For calibration: if not empty, the lines of effort to use, and where to put each query's work.
+    trial: Span[f32]
     works: Span[f64]
 
 
@@ -79,14 +80,14 @@ def _begin(query: Query, vector: Span[f32], max_distance: float) -> bool:
 
 
 @step
-def _plan(family: Family, request: Request, rows: int, k: int, effort: Effort) -> bool:
-    """Choose the effort for a family with `rows` allowed rows. Say whether the caller fixed it."""
+def _plan(family: Family, request: Request, rows: int, k: int, lines: Span[f32]) -> float:
+    """Choose efforts for a family with `rows` allowed rows, and return the least they will cost."""
     depth = k * max(1.0, family.calibrated_rows / rows)
-    choose_effort(family.efforts, request.recall, depth, effort)
-    if request.nprobes or request.refine:
-        effort.caution = _EXPERT_CAUTION
-        effort.beam = depth * (request.refine or _EXPERT_BEAM)
-    return request.nprobes > 0 or request.refine > 0
+    work = choose_lines(family.efforts, request.recall, depth, lines)
+    for band in range(BANDS if request.nprobes or request.refine else 0):
+        lines[band * LINE + CAUTION] = _EXPERT_CAUTION
+        lines[band * LINE + BEAM] = math.log(depth * (request.refine or _EXPERT_BEAM))
+    return work + len(family.centroids.panel.codes) / 2 + _START_BYTES
 
 
 @step
@@ -105,18 +106,19 @@ def _search_family(
         rows += allowed[segment].count
     if request.exact or rows == 0:
         return False
-    effort, budget = take(arena, Effort, 1)[0], math.inf
-    if len(request.trial):
-        effort = request.trial[0]
-    elif not _plan(family, request, rows, k, effort):
-        row_bytes = data.dimensions * data.columns[family.segments[0]].item_bytes
-        budget = f64(rows * (row_bytes + SCANNED_ROW_BYTES))
-        if not effort.work + len(family.centroids.panel.codes) / 2 + _START_BYTES < budget:
+    lines, budget = request.trial, math.inf
+    if len(lines) == 0:
+        lines = take(arena, f32, BANDS * LINE)
+        work = _plan(family, request, rows, k, lines)
+        if request.nprobes == 0 and request.refine == 0:
+            row_bytes = data.dimensions * data.columns[family.segments[0]].item_bytes
+            budget = f64(rows * (row_bytes + SCANNED_ROW_BYTES))
+        if work > budget:
             return False
     prober = new_prober(arena, family, data.columns, k)
-    prober.effort, prober.allowed, prober.call = effort, allowed, call
-    prober.nprobes = request.nprobes
-    probe_family(arena, prober, queries, k * request.refine or UNLIMITED, 2 * budget)
+    prober.lines, prober.allowed, prober.call = lines, allowed, call
+    prober.nprobes, prober.selectivity = request.nprobes, min(1.0, rows / family.row_count)
+    probe_family(arena, prober, queries, k * request.refine or UNLIMITED, budget)
     arena.used = used
     return True
 

@@ -1,51 +1,56 @@
-"""Measures which effort gives which recall, by running the real search against the exact one.
-
-Real queries are unknown, and seldom look like stored rows. So there are two kinds of trial query:
-stored rows, and blends of two unrelated ones, which lie where the data is thin. The kind that does
-worse at an effort sets its recall.
-"""
+"""Measures which effort gives which recall, by running the real search against the exact one."""
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from certa_core.masks import pack_bitmap
-from certa_core.native.memory import with_arena
-from certa_core.ranking import SegmentKeys, empty_ranking
-from certa_core.vector.batch import Request, Searchable, search_batch
-from certa_core.vector.columns import Column
-from certa_core.vector.distances import COSINE
+from certa_core.masks import Allowed, pack_bitmap
 from certa_core.vector.effort import (
+    BANDS,
+    CAUTION,
     DEPTHS,
     LINE,
     RECALL_STEPS,
     STEPS_PER_HALVING,
-    UNREACHED,
     WORK,
-    Effort,
 )
 from certa_core.vector.entries import COPY_BITS, tags_of
-from certa_core.vector.exact import SCANNED_ROW_BYTES, Allowed
+from certa_core.vector.exact import SCANNED_ROW_BYTES
 from certa_core.vector.holdings import Holdings
 from certa_core.vector.model import Calibration, Ivf
 from certa_core.vector.probing import Family, Partitions
 from certa_core.vector.quantizers import Quantizer
-from certa_core.vector.space import Matrix, stored_vectors
+from certa_core.vector.space import Matrix, Rows
+from certa_core.vector.trials import Trials
 from certa_core.vector.workers import Workers
 
-# For each of DEPTHS: k, and the number of trial queries. A random mask makes up the depth.
-_TRIALS = ((10, 1536), (100, 256), (10, 384))
+# For each of DEPTHS: k, and the trial queries of each band. A random mask makes up the depth.
+_TRIALS = ((10, (384, 512, 384, 64)), (100, (64, 96, 72, 24)), (10, (96, 128, 96, 32)))
+# A small index gets down to this share of them. It is then searched with more care, at little cost.
+_FEWEST_TRIALS, _ROWS_FOR_ALL_TRIALS = 0.2, 30_000
+# A search as deep as one row in this many is left to the exact scan.
+_SHALLOWEST_SHARE = 16
 # A calibration stands until this share of its rows have come, gone or moved.
 _STALE_AFTER = 0.15
-_PATIENCE_GROWTH, _BEAM_GROWTH = 1.7, 1.35
-# Costly efforts are tried on fewer queries: as many as read this many bytes, within reason.
-_BYTES_PER_RUNG = 4 << 30
-_FEWEST_QUERIES = 128
-# Queries that are run at every effort, even once they find all their hits, to learn its cost.
-_TIMED_QUERIES = 32
+_PATIENCE_GROWTH, _BEAM_GROWTH = math.log(1.8), math.log(1.4)
+# Efforts are tried until one misses this little, or until the queries that still miss hits cost
+# this many bytes between them. Greater efforts are extrapolated from the last few.
+_SMALLEST_MISS = 4e-3
+_BYTES_PER_RUNG = 1 << 30
+_TREND_RUNGS = 3
 _MOST_RUNGS = 60
+# Queries that are run at every effort, even once they find all their hits, to learn its cost.
+_TIMED_QUERIES = 12
+
+
+class _Ladder(NamedTuple):
+    """Rising efforts, as lines of the table, and the share of hits that each may miss."""
+
+    lines: list[list[float]]
+    misses: list[float]
 
 
 def calibration_for(
@@ -61,7 +66,7 @@ def calibration_for(
         old = held.base.calibration
         if not held.leads:
             return old
-        changes = old.changes + max(moved, abs(held.row_count - held.base.row_count))
+        changes = old.changes + max(moved, held.turnover)
         if changes <= _STALE_AFTER * old.rows:
             return replace(old, changes=changes)
     family = Family(
@@ -70,133 +75,96 @@ def calibration_for(
         quantizer=quantizer,
         members=Partitions.table([partitions]),
         segments=np.zeros(1, np.int64),
+        bands=np.zeros(BANDS, np.float32),
         calibrated_rows=held.row_count,
         row_count=held.row_count,
     )
-    return _Trials(held.column, family, partitions, workers).calibrate()
+    rows = tags_of(partitions.entries, partitions.starts[ivf.centroids.count]) >> COPY_BITS
+    return _calibrate(Trials(held.column, family, workers), rows)
 
 
-class _Trials:
-    def __init__(
-        self, column: Column, family: Family, partitions: Partitions, workers: Workers
-    ) -> None:
-        self.column, self.family, self.workers = column, family, workers
-        self.entry_count = int(partitions.starts[family.centroids.count])
-        self.rows = tags_of(partitions.entries, self.entry_count) >> COPY_BITS
-        self.rng = np.random.default_rng(column.row_count)
-        self.data = Searchable(
-            dimensions=column.dimensions,
-            columns=Column.table([column]),
-            keys=SegmentKeys.table([SegmentKeys(values=np.arange(column.row_count))]),
-            families=Family.table([family]),
-        )
+def _calibrate(trials: Trials, entry_rows: Rows) -> Calibration:
+    rng, ladders = np.random.default_rng(len(entry_rows)), []
+    bands, remoteness = trials.bands(entry_rows, rng)
+    row_count = trials.family.row_count
+    share = min(1.0, max(_FEWEST_TRIALS, row_count / _ROWS_FOR_ALL_TRIALS))
+    patience = math.log(len(entry_rows) / trials.family.centroids.count / 2)
+    for depth, (k, counts) in zip(DEPTHS, _TRIALS, strict=True):
+        if ladders and depth * _SHALLOWEST_SHARE > row_count:
+            ladders += [_too_deep(ladder) for ladder in ladders[-BANDS:]]
+            continue
+        flags = rng.random(trials.column.row_count) < k / depth
+        allowed = Allowed(bitmap=pack_bitmap(flags) if k < depth else None, count=int(flags.sum()))
+        groups = [each[: int(count * share)] for each, count in zip(bands, counts, strict=True)]
+        ends = np.cumsum([len(each) for each in groups])
+        # A stored row finds itself, which does not count.
+        exact, _ = trials.search(np.vstack(groups), k + (k == depth), allowed, None)
+        for queries, answers in zip(groups, np.split(exact, ends), strict=False):
+            trials.workers.call.report("calibrating recall", len(ladders), len(DEPTHS) * BANDS)
+            first = [0.0, patience, math.log(depth)]
+            ladders.append(_climb(trials, queries, answers, k, allowed, first))
+    table = np.array([_resample(ladder) for ladder in ladders], np.float32)
+    efforts = table.reshape(len(DEPTHS), BANDS, RECALL_STEPS, LINE).transpose(0, 2, 1, 3).ravel()
+    best_recall = 1 - max(ladder.misses[-1] for ladder in ladders[: BANDS - 1])
+    return Calibration(efforts, remoteness, row_count, 0, best_recall)
 
-    def calibrate(self) -> Calibration:
-        tables, best = [], []
-        for done, (depth, (k, count)) in enumerate(zip(DEPTHS, _TRIALS, strict=True)):
-            self.workers.call.report("calibrating recall", done, len(DEPTHS))
-            flags = self.rng.random(self.column.row_count) < k / depth
-            allowed = Allowed(
-                bits=pack_bitmap(flags) if k < depth else None, count=int(flags.sum())
-            )
-            # A stored row finds itself, which does not count.
-            misses, lines = self._climb(self._queries(count), k + (k == depth), k, allowed)
-            tables.append(_resample(misses, lines))
-            best.append(1 - misses[-1])
-        return Calibration(np.array(tables, np.float32).ravel(), self.family.row_count, 0, best[0])
 
-    def _queries(self, count: int) -> Matrix:
-        """Return stored rows and blends, alternately."""
-        picked = stored_vectors(self.column, self.rng.choice(self.rows, 2 * count))
-        first, second = picked.astype(np.float64).reshape(2, count, -1)
-        if self.family.space.metric == COSINE:
-            first, second = (
-                each / np.linalg.norm(each, axis=1)[:, None] for each in (first, second)
-            )
-        mean = np.median(first, axis=0)
-        # As far from the middle as the rows themselves are.
-        blends = (mean + (first + second - 2 * mean) / math.sqrt(2)).clip(-1e38, 1e38)
-        first[1::2] = np.where(blends.astype(np.float32).any(axis=1)[:, None], blends, first)[1::2]
-        return first.astype(np.float32)
+def _climb(
+    trials: Trials, queries: Matrix, exact: Matrix, k: int, allowed: Allowed, first: list[float]
+) -> _Ladder:
+    column, (caution, patience, beam) = trials.column, first
+    scan_bytes = column.row_count * (column.dimensions * column.item_bytes + SCANNED_ROW_BYTES)
+    # Judged by distance, since a row that ties with the last hit is as good as it.
+    bars = np.nan_to_num(exact[:, -1:], nan=np.inf, posinf=np.inf, neginf=-np.inf)
+    wanted, missing, ladder = (exact <= bars).sum(axis=1), np.ones(len(queries)), _Ladder([], [])
+    for rung in range(_MOST_RUNGS):
+        # More effort is taken not to lose a hit that less has found.
+        run = np.flatnonzero((missing > 0) | (np.arange(len(missing)) < _TIMED_QUERIES))
+        line = [caution, patience, beam, 0.0] * BANDS
+        found, works = trials.search(queries[run], exact.shape[1], allowed, line)
+        missing[run] = (wanted[run] - (found <= bars[run]).sum(axis=1)) / k
+        work = works[:_TIMED_QUERIES].mean() + 1
+        ladder.lines.append([caution, patience, beam, math.log(work)])
+        ladder.misses.append(min([_likely_miss(missing, k), *ladder.misses]))
+        costly = works.sum() > _BYTES_PER_RUNG and ladder.misses[-1] < 0.3
+        if ladder.misses[-1] < _SMALLEST_MISS or not missing.any() or work > scan_bytes / 2:
+            break
+        if costly and rung >= _TREND_RUNGS:
+            break
+        patience, beam = patience + _PATIENCE_GROWTH, beam + _BEAM_GROWTH
+        caution = max(caution + 0.03, _caution_for(0.7 * ladder.misses[-1]))
+    return ladder
 
-    def _search(
-        self, queries: Matrix, k: int, allowed: Allowed, effort: Effort | None
-    ) -> tuple[Matrix, NDArray[np.float64]]:
-        """Return each query's distances, filled up with NaN, and its work."""
-        found, works = np.full((len(queries), k), np.nan, np.float32), np.zeros(len(queries))
-        table, call = Allowed.table([allowed]), self.workers.call
 
-        def search(part: slice) -> None:
-            request = Request(
-                metric=self.family.space.metric,
-                exact=effort is None,
-                max_distance=math.inf,
-                trial=Effort.table([effort] if effort else []),
-                works=works[part],
-            )
-            offsets, *_, distances = arrays = empty_ranking(len(queries[part]), k)
-            with_arena(search_batch, self.data, request, table, queries[part], k, call, *arrays)
-            call.check()
-            found[part][np.arange(k) < np.diff(offsets)[:, None]] = distances[: offsets[-1]]
-
-        size = max(_TIMED_QUERIES, -(-len(queries) // self.workers.count))
-        self.workers.each(search, [slice(at, at + size) for at in range(0, len(queries), size)])
-        return found, works
-
-    def _climb(
-        self, queries: Matrix, kept: int, k: int, allowed: Allowed
-    ) -> tuple[list[float], list[list[float]]]:
-        """Try rising efforts until one misses nothing, or costs what an exact scan does.
-
-        Return the share of hits that each missed, and its line for the table.
-        """
-        exact, _ = self._search(queries, kept, allowed, None)
-        row_bytes = self.column.dimensions * self.column.item_bytes + SCANNED_ROW_BYTES
-        misses, lines, missing = [1.0], [], np.ones(len(queries))
-        patience, beam, caution = (
-            self.entry_count / self.family.centroids.count / 2,
-            float(kept),
-            0.0,
-        )
-        for _ in range(_MOST_RUNGS):
-            # More effort is taken not to lose a hit that less has found.
-            run = np.flatnonzero((missing > 0) | (np.arange(len(missing)) < _TIMED_QUERIES))
-            effort = Effort(caution=caution, patience=patience, beam=beam)
-            found, works = self._search(queries[run], kept, allowed, effort)
-            # By distance, since a row that ties with the last hit is as good as it.
-            bars = np.nan_to_num(exact[run, -1:], nan=np.inf, posinf=np.inf)
-            missing[run] = ((exact[run] <= bars).sum(axis=1) - (found <= bars).sum(axis=1)) / k
-            work = works[:_TIMED_QUERIES].mean() + 1
-            misses.append(min(misses[-1], _likely_miss(missing, k)))
-            lines.append([caution, math.log(patience), math.log(beam), math.log(work)])
-            if misses[-1] < 2e-3 or not missing.any() or work > self.family.row_count * row_bytes:
-                break
-            if len(run) * works.mean() > _BYTES_PER_RUNG:
-                missing = missing[: max(_FEWEST_QUERIES, len(missing) * 2 // 3)]
-            patience, beam = patience * _PATIENCE_GROWTH, beam * _BEAM_GROWTH
-            caution = max(caution + 0.03, _caution_for(0.7 * misses[-1]))
-        return misses[1:], lines
+def _too_deep(ladder: _Ladder) -> _Ladder:
+    """Return a ladder whose work is beyond that of any scan."""
+    return _Ladder([[*line[:WORK], 100.0] for line in ladder.lines], ladder.misses)
 
 
 def _likely_miss(missing: NDArray[np.float64], k: int) -> float:
-    """Return the worse kind's mean miss, allowing for the chance in a sample."""
-    kinds = missing[0::2], missing[1::2]
-    worst = max(kind.mean() + kind.std() / math.sqrt(len(kind)) for kind in kinds)
-    return float(worst + 2 / (k * len(missing)))
+    """Return the mean miss, allowing for the chance in a sample."""
+    count = len(missing)
+    return min(1.0, float(missing.mean() + missing.std() / math.sqrt(count) + 0.5 / (k * count)))
 
 
 def _caution_for(miss: float) -> float:
     """Return the caution at which estimates lose a small part of `miss`."""
-    return math.sqrt(-2 * math.log(min(miss, 1.0))) - 1.0
+    return math.sqrt(-2 * math.log(miss)) - 1.0
 
 
-def _resample(misses: list[float], lines: list[list[float]]) -> NDArray[np.float64]:
+def _resample(ladder: _Ladder) -> NDArray[np.float64]:
     """Return a line for each step of recall."""
+    lines, steps = np.array(ladder.lines), np.arange(RECALL_STEPS)
     # Of efforts that did equally well, the last is the one that is sure to.
-    reached = -STEPS_PER_HALVING * np.log2(misses) + 1e-6 * np.arange(len(misses))
-    steps = np.arange(RECALL_STEPS)
-    table = np.stack(
-        [np.interp(steps, reached, np.array(lines)[:, i]) for i in range(LINE)], axis=1
+    reached = -STEPS_PER_HALVING * np.log2(ladder.misses) + 1e-6 * np.arange(len(lines))
+    table = np.stack([np.interp(steps, reached, column) for column in lines.T], axis=1)
+    # Go on at the rate of the last rungs. A ladder that stalled soon costs more than a scan.
+    span = min(_TREND_RUNGS, len(lines) - 1)
+    rungs_per_step = span / max(reached[-1] - reached[-1 - span], 0.5) if span else 0.5
+    growth = np.array([0, _PATIENCE_GROWTH, _BEAM_GROWTH, _BEAM_GROWTH]) * rungs_per_step
+    table += np.maximum(0, steps - reached[-1])[:, None] * growth
+    cautions = [_caution_for(2.0 ** (-step / STEPS_PER_HALVING)) for step in steps]
+    table[:, CAUTION] = np.where(
+        steps > reached[-1], np.maximum(table[:, CAUTION], cautions), table[:, CAUTION]
     )
-    table[steps > reached[-1], WORK] = UNREACHED
     return table

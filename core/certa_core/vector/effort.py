@@ -1,21 +1,30 @@
-"""How hard a search tries, and the table from which a recall is turned into that."""
+"""How hard a search tries, and the table from which a recall is turned into that.
+
+The effort that a recall takes depends on two more things:
+
+- Depth: the rank, among all rows, at which the k-th hit is expected. A filter that allows one row
+  in a hundred makes a search for 10 as deep as one for 1,000.
+- Remoteness: the logarithm of the query's distance from its nearest centroid. Real queries are
+  harder than stored rows mostly because they are more remote.
+
+The table has a line for each of DEPTHS, each recall `1 - 2 ** (-i / STEPS_PER_HALVING)` and each
+of BANDS of remoteness. Between lines, efforts are interpolated.
+"""
 
 import math
 
-from certa_core.native.compiler import inline, step
+from certa_core.native.compiler import step
+from certa_core.native.lanes import load, maximum, store
 from certa_core.native.layout import Span, Struct, f32
 
-# The table has a line for each of these depths and each recall `1 - 2 ** (-i / STEPS_PER_HALVING)`.
-# A search's depth is the rank, among all rows, at which its k-th hit is expected: a filter that
-# allows one row in a hundred makes a search for 10 as deep as one for 1,000.
 DEPTHS = (10, 100, 1000)
 STEPS_PER_HALVING = 4
 RECALL_STEPS = 41
+BANDS = 4
 # A line holds `caution`, and the logarithms of the rest of an Effort.
 CAUTION, PATIENCE, BEAM, WORK = range(4)
 LINE = 4
-# The logarithm of the work for a recall that calibration did not reach.
-UNREACHED = 1e4
+_ALL_BANDS = BANDS * LINE
 
 
 class Effort(Struct):
@@ -29,28 +38,35 @@ class Effort(Struct):
     work: float
 
 
-@inline
-def _between(table: Span[f32], at: int, share: float) -> float:
-    return table[at] + share * (table[at + LINE] - table[at])
-
-
 @step
-def _look_up(table: Span[f32], part: int, recall: float, depth: float) -> float:
+def choose_lines(table: Span[f32], recall: float, depth: float, lines: Span[f32]) -> float:
+    """Write a line for each band, and return the least work among them."""
     steps = -STEPS_PER_HALVING * math.log2(max(1 - recall, 1e-9))
-    if steps >= RECALL_STEPS - 1:
-        return UNREACHED
+    higher, steps = steps >= RECALL_STEPS - 1, min(steps, RECALL_STEPS - 1.001)
     decades = math.log10(max(depth / DEPTHS[0], 1.0))
-    lower = min(int(decades), len(DEPTHS) - 2)
-    at = (lower * RECALL_STEPS + int(steps)) * LINE + part
-    shallow = _between(table, at, steps - int(steps))
-    deep = _between(table, at + RECALL_STEPS * LINE, steps - int(steps))
-    value = shallow + (decades - lower) * (deep - shallow)
-    return max(value, deep) if decades > len(DEPTHS) - 1 else value
+    lower, share = min(int(decades), len(DEPTHS) - 2), f32(steps - int(steps))
+    near = table[(lower * RECALL_STEPS + int(steps)) * _ALL_BANDS :]
+    far = near[RECALL_STEPS * _ALL_BANDS :]
+    shallow = load(near, 0, _ALL_BANDS) * (1 - share) + load(near, _ALL_BANDS, _ALL_BANDS) * share
+    deep = load(far, 0, _ALL_BANDS) * (1 - share) + load(far, _ALL_BANDS, _ALL_BANDS) * share
+    values = shallow + (deep - shallow) * (decades - lower)
+    store(lines, 0, maximum(values, deep) if decades > len(DEPTHS) - 1 else values)
+    least_work = lines[WORK]
+    for band in range(1, BANDS):
+        least_work = min(least_work, lines[band * LINE + WORK])
+    # Calibration cannot vouch for a recall beyond the table.
+    return math.inf if higher else math.exp(least_work)
 
 
 @step
-def choose_effort(table: Span[f32], recall: float, depth: float, effort: Effort) -> None:
-    effort.caution = _look_up(table, CAUTION, recall, depth)
-    effort.patience = math.exp(_look_up(table, PATIENCE, recall, depth))
-    effort.beam = math.exp(_look_up(table, BEAM, recall, depth))
-    effort.work = math.exp(_look_up(table, WORK, recall, depth))
+def choose_effort(lines: Span[f32], bands: Span[f32], distance: float, effort: Effort) -> None:
+    """Set the effort for a query at a squared distance from its nearest centroid."""
+    remoteness, band = math.log(distance + 1e-30), 0
+    while band < BANDS - 2 and remoteness > bands[band + 1]:
+        band += 1
+    share = min(1.0, max(0.0, (remoteness - bands[band]) / (bands[band + 1] - bands[band] + 1e-9)))
+    low, high = lines[band * LINE :], lines[(band + 1) * LINE :]
+    effort.caution = low[CAUTION] + share * (high[CAUTION] - low[CAUTION])
+    effort.patience = math.exp(low[PATIENCE] + share * (high[PATIENCE] - low[PATIENCE]))
+    effort.beam = math.exp(low[BEAM] + share * (high[BEAM] - low[BEAM]))
+    effort.work = math.exp(low[WORK] + share * (high[WORK] - low[WORK]))

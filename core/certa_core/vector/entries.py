@@ -76,7 +76,7 @@ def _copy_code(source: Entries, entry: int, target: Entries, to: int) -> None:
 def gather_entries(
     sources: Span[Entries], origins: Span[i32], places: Span[i32], tags: Span[i32], target: Entries
 ) -> None:
-    """Make entry i of `target` a copy of entry `places[i]` of source `origins[i]`, with a new tag."""
+    """Make entry i of `target` a copy of entry `places[i]` of source `origins[i]`, retagged."""
     for i in range(len(places)):
         source, trailer = sources[origins[i]], trailer_of(target, i)
         _copy_code(source, places[i], target, i)

@@ -1,9 +1,10 @@
 """Exact search: every allowed row of a segment is measured, or ruled out by a bound."""
 
+from certa_core.masks import Allowed
 from certa_core.native.bits import low_bits, lowest_one
 from certa_core.native.compiler import step
 from certa_core.native.deadline import should_stop
-from certa_core.native.layout import Span, Struct, i32, i64, u64
+from certa_core.native.layout import Span, i32, i64
 from certa_core.native.memory import Arena, stack, take
 from certa_core.ranking import ROW_BITS
 from certa_core.vector.bounds import Bounds, new_bounds, offer_near_rows
@@ -23,20 +24,12 @@ _ROWS_AHEAD = 6
 SCANNED_ROW_BYTES = 256
 
 
-class Allowed(Struct):
-    """The rows of one segment that may be hits."""
-
-    # Empty if all may.
-    bits: Span[u64]
-    count: int
-
-
 @step
 def _list_rows(column: Column, allowed: Allowed, word: int, rows: Span[i32]) -> tuple[int, int]:
     """List allowed rows from a word of the mask on. Return how many, and the next word."""
-    count = 0
+    count, bitmap = 0, allowed.bitmap
     while count < _LISTED_ROWS and 64 * word < column.row_count:
-        bits = allowed.bits[word] if len(allowed.bits) else low_bits(column.row_count - 64 * word)
+        bits = bitmap[word] if len(bitmap) else low_bits(column.row_count - 64 * word)
         while bits:
             rows[count] = 64 * word + lowest_one(bits)
             count += has_vector(column, rows[count])

@@ -3,6 +3,9 @@
 The entries of a partition are in random order, and each layer holds the first sixteenth of the one
 below. So a node has one number in all layers, and node 0 is in every one. A partition's links are
 its layers, the largest first, with DEGREE places for each node, ended early by NO_LINK.
+
+Of equal vectors only one is linked, or they would crowd all others out of a walk. The rest hang
+from it in a chain, through the last place of each node in the largest layer.
 """
 
 from certa_core.native.bits import bit_at
@@ -14,6 +17,7 @@ from certa_core.vector.entries import Entries, code_of, trailer_of
 from certa_core.vector.estimates import Estimator, estimate_entry
 
 DEGREE = 32
+TWIN = DEGREE - 1
 NO_LINK = -1
 LAYER_BITS = 4
 # A layer this small has none above it.
@@ -106,7 +110,7 @@ def _walk_layer(walk: Walk, links: Span[i32], count: int, beam: int) -> None:
     while at < walk.size:
         node, found = nodes[at], 0
         nodes[at] |= _EXPANDED
-        for link in links[node * DEGREE : (node + 1) * DEGREE]:
+        for link in links[node * DEGREE : node * DEGREE + TWIN]:
             if link != NO_LINK and not bit_at(visited, link):
                 visited[link >> 6] |= 1 << (link & 63)
                 _prefetch_node(walk, link)

@@ -48,6 +48,13 @@ class Holdings:
         return len(self.new_rows) + sum(int(np.sum(piece.copies == 0)) for piece in self.pieces)
 
     @property
+    def turnover(self) -> int:
+        """Return how many rows the inherited index loses and gains."""
+        assert self.base
+        stayed = int(np.sum(self.pieces[0].copies == 0)) if self.pieces else 0
+        return self.base.row_count + self.row_count - 2 * stayed
+
+    @property
     def leads(self) -> bool:
         """Say whether this segment holds enough of its model's rows to decide for all of them."""
         return self.row_count >= max((each.row_count for each in self.relatives), default=0)

@@ -28,7 +28,7 @@ class Clustering:
         return np.sort(self.rng.choice(rows, count, replace=False, shuffle=False))
 
     def improve(self, rows: Rows, centers: Matrix) -> tuple[Matrix, Matrix, Rows]:
-        """Move each center to the mean of its rows. Return centers, spreads and each row's center."""
+        """Move each center to its rows' mean. Return centers, spreads and each row's center."""
         centroids = make_centroids(centers, np.zeros(len(centers), np.float32))
         homes, errors = nearest_centroids(self.space, centroids, self.column, rows, self.workers)
         sizes = np.bincount(homes, minlength=len(centers))

@@ -19,6 +19,7 @@ from certa_core.vector.graph import (
     LAYER_BITS,
     NO_LINK,
     TOP_NODES,
+    TWIN,
     Points,
     between,
     new_walk,
@@ -30,17 +31,20 @@ from certa_core.vector.workers import Workers
 
 _BEAM = 100
 _LARGEST_WAVE = 4096
-# A node keeps this many links even if they all lead the same way, as those of equal vectors do.
+# A node keeps this many links even if they all lead the same way.
 _FEWEST_LINKS = 8
 # Pruning leaves room for later links, so that it is seldom needed.
 _PRUNED_DEGREE = 26
-_CANDIDATE_ROOM = DEGREE + 1
+# Nodes are equal if their squared distance is at most this share of their squared length.
+_EQUAL = 1e-5
 
 
 class Graph(Struct):
     points: Points
     count: int
     links: Span[i32]
+    # For each node, an earlier one that it equals, or NO_LINK.
+    originals: Span[i32]
 
 
 def layer_sizes(count: int) -> list[int]:
@@ -74,8 +78,7 @@ def _choose(points: Points, nodes: Span[i32], distances: Span[f32], links: Span[
     for i in range(len(nodes)):
         wanted = count < _PRUNED_DEGREE
         for chosen in links[: count if wanted else 0]:
-            gap = between(points, chosen, nodes[i])
-            if gap < distances[i] or gap <= 1e-5 * points.sizes[2 * chosen + 1]:
+            if between(points, chosen, nodes[i]) < distances[i]:
                 wanted = False
                 break
         if wanted:
@@ -96,18 +99,20 @@ def _link_out(arena: Arena, graph: Graph, linked: int, start: int, end: int) -> 
     for node in range(start, end):
         walk.goal = node
         walk_graph(walk, graph.links, graph.count, linked, _BEAM)
+        if walk.distances[0] <= _EQUAL * graph.points.sizes[2 * node + 1]:
+            graph.originals[node], walk.size = walk.nodes[0], 0
         _choose(graph.points, walk.nodes[: walk.size], walk.distances, graph.links[node * DEGREE :])
 
 
 @step
 def _add_link(graph: Graph, owner: int, node: int) -> None:
     links = graph.links[owner * DEGREE : (owner + 1) * DEGREE]
-    for i in range(DEGREE):
+    for i in range(TWIN):
         if links[i] == NO_LINK:
             links[i] = node
             return
-    nodes, distances = stack(i32, _CANDIDATE_ROOM), stack(f32, _CANDIDATE_ROOM)
-    for i in range(DEGREE + 1):
+    nodes, distances = stack(i32, DEGREE), stack(f32, DEGREE)
+    for i in range(TWIN + 1):
         candidate = links[i - 1] if i else node
         distance, at = between(graph.points, owner, candidate), i
         while at > 0 and distances[at - 1] > distance:
@@ -135,13 +140,21 @@ def _adopt_orphans(graph: Graph, arrivals: Span[i32]) -> None:
         for owner in links[node * DEGREE : (node + 1) * DEGREE]:
             if arrivals[node] or owner == NO_LINK:
                 break
-            at = (owner + 1) * DEGREE - 1
+            at = owner * DEGREE + TWIN - 1
             while at > owner * DEGREE and links[at - 1] == NO_LINK:
                 at -= 1
             if links[at] == NO_LINK or arrivals[links[at]] > 1:
                 if links[at] != NO_LINK:
                     arrivals[links[at]] -= 1
                 links[at], arrivals[node] = node, 1
+
+
+@kernel
+def _chain_twins(graph: Graph) -> None:
+    for node in range(graph.count):
+        if graph.originals[node] != NO_LINK:
+            head = graph.originals[node] * DEGREE + TWIN
+            graph.links[node * DEGREE + TWIN], graph.links[head] = graph.links[head], node
 
 
 def build_graph(
@@ -156,7 +169,8 @@ def build_graph(
     )
     with_arena(_round_residuals, assigner, partition, column, rows, points)
     links = np.full((sum(sizes), DEGREE), NO_LINK, np.int32)
-    graph, linked = Graph(points=points, count=count, links=links), 1
+    originals = np.full(count, NO_LINK, np.int32)
+    graph, linked = Graph(points=points, count=count, links=links, originals=originals), 1
     for layer, size in reversed(list(enumerate(sizes))):
         while linked < size:
             workers.call.report("linking vectors", linked, count)
@@ -166,6 +180,7 @@ def build_graph(
         if layer:
             links[sum(sizes[:layer]) :][:size] = links[:size]
     _adopt_orphans(graph, np.zeros(count, np.int32))
+    _chain_twins(graph)
     return links
 
 

@@ -4,16 +4,16 @@ Measuring a row costs as much as estimating a hundred, so the most promising go 
 that is a hit lowers the bar that the others must pass.
 """
 
-from certa_core.native.bits import bit_at, shift_right
+from certa_core.masks import Allowed
+from certa_core.native.bits import bit_at, count_ones, shift_right
 from certa_core.native.compiler import inline, step
-from certa_core.native.lanes import splat, store
+from certa_core.native.lanes import compress, load, splat, store
 from certa_core.native.layout import Span, Struct, f32, i32, i64
 from certa_core.native.memory import Arena, stack, take
 from certa_core.ranking import ROW_BITS, ROW_MASK
 from certa_core.vector.columns import Column, prefetch_vector
 from certa_core.vector.distances import Query, offer_row
 from certa_core.vector.entries import COPY_BITS
-from certa_core.vector.exact import Allowed
 from certa_core.vector.smallest import GONE, MOST_TAKEN, MOST_WANTED, ROW, take_smallest
 from certa_core.vector.space import Space, kth_distance
 
@@ -39,6 +39,9 @@ class Pool(Struct):
     size: int
     # The tags of entries whose estimates were just added after `size`.
     tags: Span[i32]
+    # Entries offered to `admit`, and those that the mask allowed.
+    added: int
+    admitted: int
     # A hash set of the addresses measured, since a row has several entries.
     measured: Span[i64]
     measured_count: int
@@ -50,7 +53,7 @@ class Pool(Struct):
 def new_pool(arena: Arena, space: Space, columns: Span[Column], k: int) -> Pool:
     pool, room = take(arena, Pool, 1)[0], 4 * MOST_ADDED + 4 * k
     pool.arena, pool.space, pool.columns = arena, space, columns
-    pool.estimates, pool.addresses = take(arena, f32, room + ROW), take(arena, i64, room)
+    pool.estimates, pool.addresses = take(arena, f32, room + ROW), take(arena, i64, room + ROW)
     pool.tags = take(arena, i32, MOST_ADDED + ROW)
     return pool
 
@@ -113,6 +116,18 @@ def _measure_rows(pool: Pool, addresses: Span[i64], estimates: Span[f32]) -> Non
         pool.allowance -= 1
 
 
+@inline
+def _drop_hopeless(pool: Pool) -> None:
+    estimates, addresses, kept, bar = pool.estimates, pool.addresses, 0, min(pool.bar, f32(3e38))
+    for first in range(0, pool.size, 8):
+        lanes, rows = load(estimates, first, 8), load(addresses, first, 8)
+        hopeful = lanes <= bar
+        store(estimates, kept, compress(lanes, hopeful))
+        store(addresses, kept, compress(rows, hopeful))
+        kept += count_ones(hopeful)
+    pool.size = kept
+
+
 @step
 def measure_best(pool: Pool, wanted: int) -> None:
     """Measure about `wanted` of the most promising rows, and drop those that no longer are."""
@@ -127,22 +142,18 @@ def measure_best(pool: Pool, wanted: int) -> None:
             fresh += _is_new(pool, chosen[fresh])
         _measure_rows(pool, chosen[:fresh], taken)
         wanted -= fresh
-        kept, bar = 0, min(pool.bar, f32(3e38))
-        for i in range(pool.size):
-            estimates[kept], addresses[kept] = estimates[i], addresses[i]
-            kept += estimates[kept] <= bar
-        pool.size = kept
+        _drop_hopeless(pool)
 
 
 @step
 def admit(pool: Pool, added: int, segment: int, allowed: Allowed) -> None:
     """Keep the allowed ones of the entries just added, and make room for more."""
-    estimates, addresses, tags, bits = pool.estimates, pool.addresses, pool.tags, allowed.bits
+    estimates, addresses, tags, bits = pool.estimates, pool.addresses, pool.tags, allowed.bitmap
     first = size = pool.size
     for i in range(added):
         row = tags[i] >> COPY_BITS
         estimates[size], addresses[size] = estimates[first + i], segment << ROW_BITS | row
         size += len(bits) == 0 or bit_at(bits, row) == 1
-    pool.size = size
-    while pool.size + MOST_ADDED > len(addresses):
+    pool.size, pool.added, pool.admitted = size, pool.added + added, pool.admitted + size - first
+    while pool.size + MOST_ADDED + ROW > len(addresses):
         measure_best(pool, MOST_WANTED)

@@ -3,13 +3,14 @@
 Partitions are taken in order of reach: the squared distance of the centroid plus half the
 partition's spread. Before each, the query works out its pressure to stop,
 
-    entries scanned * (reach / k-th distance so far) ** 5 * (reach / first reach) ** 5
+    entries scanned * (reach / k-th distance) ** 5 * (reach / max(first reach, k-th distance)) ** 5
 
 So a query whose hits are much nearer than the next partition stops at once, and one that lies far
 from everything, with many partitions about as promising, goes on. Calibration finds the pressure
 at which a recall is reached.
 """
 
+from certa_core.masks import Allowed
 from certa_core.native.compiler import inline, step
 from certa_core.native.deadline import should_stop
 from certa_core.native.lanes import load, store
@@ -18,12 +19,11 @@ from certa_core.native.memory import Arena, take
 from certa_core.vector.centroids import Centroids, to_distances
 from certa_core.vector.columns import Column
 from certa_core.vector.distances import Query
-from certa_core.vector.effort import Effort
+from certa_core.vector.effort import Effort, choose_effort
 from certa_core.vector.entries import TRAILER_BYTES, Entries, trailer_of
 from certa_core.vector.estimates import Estimator, new_estimator, set_partition, set_query
-from certa_core.vector.exact import Allowed
 from certa_core.vector.flat import blocks_from, prefetch_start, scan_entries
-from certa_core.vector.graph import DEGREE, new_walk, walk_graph
+from certa_core.vector.graph import DEGREE, NO_LINK, TWIN, new_walk, walk_graph
 from certa_core.vector.panels import BLOCK, PROBE_LEVELS, Probe, multiply, new_probes, round_into
 from certa_core.vector.pool import (
     MOST_ADDED,
@@ -43,6 +43,9 @@ _QUERIES_TOGETHER = 8
 _FIRST_WANTED = 20
 # What starting on a partition costs, as entries.
 _PARTITION_ENTRIES = 32
+# The nearest centroid is seldom nearer than this share of the k-th distance. If it is, the rows
+# around it are too few or not allowed, and the query is as hard as a more remote one.
+_NEAREST_SHARE = 0.45
 UNLIMITED = 1 << 60
 
 
@@ -67,17 +70,24 @@ class Family(Struct):
     segments: Span[i64]
     # The table of efforts, which was measured on `calibrated_rows` rows.
     efforts: Span[f32]
+    bands: Span[f32]
     calibrated_rows: int
     row_count: int
 
 
 class Prober(Struct):
     family: Family
+    # A line of effort for each band, and the effort for the query in hand.
+    lines: Span[f32]
     effort: Effort
     allowed: Span[Allowed]
     call: Call
     # Zero unless the caller fixes the number of partitions.
     nprobes: int
+    # The share of the family's rows that are allowed.
+    selectivity: float
+    # The query's squared distance from its nearest centroid.
+    nearest: float
     estimator: Estimator
     pool: Pool
     # Each partition's reach, until it is moved to the queue.
@@ -94,14 +104,19 @@ def _walk_partition(prober: Prober, member: int, partition: int) -> None:
     walk = new_walk(pool.arena, count, beam)
     walk.building, walk.first = False, first
     walk.estimator, walk.entries = prober.estimator, part.entries
-    walk_graph(walk, part.links[part.graph_starts[partition] * DEGREE :], count, count, beam)
+    links, added = part.links[part.graph_starts[partition] * DEGREE :], 0
+    walk_graph(walk, links, count, count, beam)
     pool.query.work += walk.visits * (part.entries.code_bytes + RANDOM_ACCESS_BYTES)
-    for start in range(0, walk.size, MOST_ADDED):
-        added = min(MOST_ADDED, walk.size - start)
-        for i in range(added):
-            pool.estimates[pool.size + i] = walk.distances[start + i]
-            pool.tags[i] = trailer_of(part.entries, first + walk.nodes[start + i])[BLOCK]
-        admit(pool, added, segment, prober.allowed[segment])
+    for i in range(walk.size):
+        node = walk.nodes[i]
+        while node != NO_LINK:
+            pool.estimates[pool.size + added] = walk.distances[i]
+            pool.tags[added] = trailer_of(part.entries, first + node)[BLOCK]
+            node, added = links[node * DEGREE + TWIN], added + 1
+            if added == MOST_ADDED:
+                admit(pool, added, segment, prober.allowed[segment])
+                added = 0
+    admit(pool, added, segment, prober.allowed[segment])
 
 
 @step
@@ -139,7 +154,7 @@ def _has_enough(prober: Prober, probed: int, scanned: float, reach: float, first
     bar = prober.pool.bar
     if prober.nprobes or bar == GONE:
         return probed >= prober.nprobes and bar < GONE
-    ratio = f64(reach) * reach / max(f64(bar) * first, 1e-60)
+    ratio = f64(reach) * reach / max(f64(bar) * max(first, bar), 1e-60)
     return scanned * ratio * (ratio * ratio) * (ratio * ratio) > prober.effort.patience
 
 
@@ -149,6 +164,8 @@ def _start_queue(prober: Prober, probe: Probe) -> None:
     centroids = prober.family.centroids
     reaches = prober.reaches = to_distances(centroids, probe)
     nearest = place_of_least(reaches)
+    prober.nearest = reaches[nearest]
+    choose_effort(prober.lines, prober.family.bands, prober.nearest, prober.effort)
     part = prober.family.members[0]
     prefetch_start(blocks_from(part.entries, part.starts[nearest]))
     for i in range(0, len(reaches), 16):
@@ -160,35 +177,40 @@ def _start_queue(prober: Prober, probe: Probe) -> None:
 @step
 def _probe(prober: Prober, query: Query, budget: float) -> None:
     family, pool, queue, reaches = prober.family, prober.pool, prober.queue, prober.queued_reaches
-    # Counted as if there were as many rows as in calibration.
+    # Entries are counted as if there were as many rows as in calibration.
     weight = family.calibrated_rows / family.row_count
     at, queued, probed, scanned, next_round, first = 0, 1, 0, 0.0, 0.0, reaches[0]
-    while at < queued:
+    query.needs_scan = prober.effort.work > budget
+    while at < queued and not query.needs_scan:
         partition, reach = queue[at], reaches[at]
         first = min(first, reach)
         if probed and _has_enough(prober, probed, scanned, reach, first):
             break
-        if query.work > budget or should_stop(prober.call):
-            query.needs_scan = True
-            return
         at += 1
         if at == queued:
             wanted = MOST_WANTED if probed else _FIRST_WANTED
             at, queued = 0, take_smallest(prober.reaches, wanted, queue, reaches)
-        following = queue[at] if queued else partition
-        scanned += weight * _search_partition(prober, partition, reach, following)
-        scanned += _PARTITION_ENTRIES
+        pool.added = pool.admitted = 0
+        count = _search_partition(prober, partition, reach, queue[at] if queued else partition)
+        # Entries that the mask refuses more often than it does elsewhere do not count.
+        scanned += weight * (count - pool.added + pool.admitted / prober.selectivity)
+        scanned += _PARTITION_ENTRIES if pool.admitted or not pool.added else 0
         probed += 1
         if scanned >= next_round or pool.bar == GONE:
             measure_best(pool, query.top.k)
             next_round = 2 * scanned
-    measure_best(pool, UNLIMITED)
+            if pool.bar < GONE:
+                remoteness = max(prober.nearest, _NEAREST_SHARE * pool.bar)
+                choose_effort(prober.lines, family.bands, remoteness, prober.effort)
+        query.needs_scan = query.work > 2 * budget or should_stop(prober.call)
+    measure_best(pool, 0 if query.needs_scan else UNLIMITED)
 
 
 @step
 def new_prober(arena: Arena, family: Family, columns: Span[Column], k: int) -> Prober:
     prober = take(arena, Prober, 1)[0]
     prober.family, prober.pool = family, new_pool(arena, family.space, columns, k)
+    prober.effort = take(arena, Effort, 1)[0]
     prober.estimator = new_estimator(arena, family.quantizer, family.space.width)
     prober.queue, prober.queued_reaches = take(arena, i32, MOST_TAKEN), take(arena, f32, MOST_TAKEN)
     return prober

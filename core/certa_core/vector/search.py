@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 from operator import attrgetter
 from typing import Any
@@ -16,7 +17,6 @@ from certa_core.native.memory import with_arena
 from certa_core.ranking import Ranking, empty_ranking, finish_ranking
 from certa_core.snapshot import Snapshot
 from certa_core.vector.batch import Request, search_batch
-from certa_core.vector.exact import Allowed
 from certa_core.vector.opened import OpenedVectors
 from certa_model.call import Call
 from certa_model.errors import InvalidArgument, shown, unknown
@@ -26,6 +26,7 @@ from certa_model.queries import Nearest, check_query, query_vector
 
 # Every field of Nearest but its vector, in the order of the constructor.
 _settings_of = attrgetter("field", "recall", "exact", "max_distance", "metric", "nprobes", "refine")
+_FLOAT32 = np.dtype(np.float32)
 _LARGEST_DISTANCE = float(np.finfo(np.float32).max)
 
 
@@ -62,9 +63,10 @@ def search_vectors(
     if not opened.dimensions:
         return finish_ranking(snapshot, empty_ranking(len(queries), 0))
     vectors = _stack(queries, opened.dimensions)
-    allowed = mask.derived.get(Allowed) or _allowed_table(mask)
     arrays = empty_ranking(len(queries), k)
-    unfit = with_arena(search_batch, opened.searchable, request, allowed, vectors, k, call, *arrays)
+    unfit = with_arena(
+        search_batch, opened.searchable, request, mask.table, vectors, k, call, *arrays
+    )
     call.check()
     if unfit >= 0:
         which = f"the vector of query {unfit}" if len(queries) > 1 else "the query vector"
@@ -113,37 +115,23 @@ def _open_unindexed(snapshot: Snapshot, field: str) -> OpenedVectors:
     return opened
 
 
-def _allowed_table(mask: RowMask) -> Any:
-    pairs = zip(mask.bitmaps, mask.counts, strict=True)
-    table = Allowed.table([Allowed(bits=bits, count=count) for bits, count in pairs])
-    mask.derived[Allowed] = table
-    return table
-
-
 def _stack(queries: Sequence[Nearest], dimensions: int) -> NDArray[np.float32]:
     """Return the queries' vectors end to end."""
-    try:
-        if len(queries) == 1:
-            matrix, shape = np.asarray(queries[0].vector, order="C"), (dimensions,)
-        else:
-            matrix, shape = (
-                np.array([query.vector for query in queries]),
-                (len(queries), dimensions),
-            )
-        if matrix.shape == shape and matrix.dtype == np.float32:
-            return matrix
-        if matrix.shape == shape and matrix.dtype.kind in "fiu":
-            with np.errstate(over="ignore"):
-                return matrix.astype(np.float32)
-    except (TypeError, ValueError):  # lists of unequal lengths
-        pass
     if len(queries) > 1:
+        with suppress(TypeError, ValueError):  # what is wrong is found below
+            matrix = np.array([query.vector for query in queries])
+            if matrix.shape == (len(queries), dimensions) and matrix.dtype == np.float32:
+                return matrix
         return np.array([_stack([query], dimensions) for query in queries])
-    field, vector = shown(queries[0].field), queries[0].vector
-    given = f"{len(query_vector(vector)):,} of them"
-    raise InvalidArgument(
-        f"a query on {field} needs a vector of {dimensions:,} numbers, not {given}"
-    )
+    vector = queries[0].vector
+    if not (isinstance(vector, np.ndarray) and vector.dtype == _FLOAT32 and vector.ndim == 1):
+        vector = query_vector(vector)
+    if len(vector) != dimensions:
+        raise InvalidArgument(
+            f"a query on {shown(queries[0].field)} needs a vector of {dimensions:,} numbers, "
+            f"not {len(vector):,}"
+        )
+    return np.ascontiguousarray(vector)
 
 
 def _search_unlike(

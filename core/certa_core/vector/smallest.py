@@ -56,7 +56,7 @@ def _gather(values: Span[f32], minima: Span[f32], wanted: int, places: Span[i32]
 
 @step
 def take_smallest(values: Span[f32], wanted: int, places: Span[i32], taken: Span[f32]) -> int:
-    """Move the smallest values to `taken`, ascending, leaving GONE. Return how many, or 0 at the end.
+    """Move the smallest values to `taken`, ascending, leaving GONE. Return how many.
 
     That is about `wanted`, which may be up to MOST_WANTED, and never more than MOST_TAKEN. Values
     that agree to five digits may come in either order.

@@ -28,6 +28,9 @@ Matrix = NDArray[np.float32]
 
 # Later rows may be this much longer than any seen before they need a new model.
 _HEADROOM = 1.1
+# Until a query has k hits, its bar is `max_distance`. Most rows within that lie close to it, where
+# they are easily missed, so the search looks this much further.
+_RADIUS_MARGIN = 1.15
 
 
 class Space(Struct):
@@ -132,7 +135,8 @@ def kth_distance(space: Space, query: Query) -> float:
     elif space.metric == DOT:
         length = math.sqrt(max(query.squared_length, 1e-100))
         distance = 2 * space.ceiling * (space.ceiling - (1 - distance) / length)
-    return distance * space.scale * space.scale
+    margin = 1.0 if query.top.size == query.top.k else _RADIUS_MARGIN
+    return distance * space.scale * space.scale * margin
 
 
 @kernel

@@ -1,0 +1,173 @@
+"""ScaNN, FAISS and Lance behind one interface. Each index is built once and kept."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import faiss
+import lance
+import numpy as np
+import scann
+
+from benchmarks.data import atomic
+from benchmarks.vectors.sets import Matrix, Search, VectorSet
+
+
+class Peer:
+    """An index with two settings: how widely it looks, and how many rows it re-ranks per hit."""
+
+    name: str
+    rerank_factors: Sequence[int] = (1, 2, 3, 4, 6, 9, 14, 20, 32)
+
+    widest = 4096
+
+    def __init__(self, data: VectorSet) -> None:
+        self.data = data
+
+    @cached_property
+    def index(self) -> Any:
+        folder = self.data.indexes / self.name
+        if not folder.exists():
+            with atomic(folder) as partial:
+                partial.mkdir()
+                self.save(self.build(), partial)
+        return self.load(folder)
+
+    def build(self) -> Any:
+        raise NotImplementedError
+
+    def save(self, index: Any, folder: Path) -> None:
+        raise NotImplementedError
+
+    def load(self, folder: Path) -> Any:
+        raise NotImplementedError
+
+    def batch(self, k: int, width: int, rerank: int) -> Search:
+        raise NotImplementedError
+
+    def single(self, k: int, width: int, rerank: int) -> Search:
+        """Like `batch`, with a call for each query."""
+        search = self.batch(k, width, rerank)
+        return lambda queries: [search(query)[0] for query in queries[:, None]]
+
+    @property
+    def partitions(self) -> int:
+        return 1 << round(np.log2(2 * np.sqrt(len(self.data.base))))
+
+
+class Scann(Peer):
+    name = "ScaNN"
+
+    def build(self) -> Any:
+        cosine = self.data.metric == "cosine"
+        builder = scann.scann_ops_pybind.builder(
+            self.data.base, 10, "dot_product" if cosine else "squared_l2"
+        )
+        # ScaNN offers SOAR and the anisotropic loss for dot products only.
+        soar = {"spherical": True, "soar_lambda": 1.5, "overretrieve_factor": 2.0} if cosine else {}
+        builder.tree(
+            self.partitions, 32, training_sample_size=250_000, quantize_centroids=True, **soar
+        )
+        builder.score_ah(2, anisotropic_quantization_threshold=0.2 if cosine else float("nan"))
+        return builder.reorder(100).build()
+
+    def save(self, index: Any, folder: Path) -> None:
+        index.serialize(str(folder), relative_path=True)
+
+    def load(self, folder: Path) -> Any:
+        return scann.scann_ops_pybind.load_searcher(str(folder))
+
+    def batch(self, k: int, width: int, rerank: int) -> Search:
+        search = self.index.search_batched
+        return lambda queries: search(queries, k, k * rerank, width)[0]
+
+    def single(self, k: int, width: int, rerank: int) -> Search:
+        search = self.index.search
+        return lambda queries: [search(query, k, k * rerank, width)[0] for query in queries]
+
+
+class Faiss(Peer):
+    def empty(self, description: str) -> Any:
+        metric = faiss.METRIC_INNER_PRODUCT if self.data.metric == "cosine" else faiss.METRIC_L2
+        return faiss.index_factory(self.data.base.shape[1], description, metric)
+
+    def filled(self, index: Any) -> Any:
+        index.train(self.data.base)
+        index.add(self.data.base)
+        return index
+
+    def save(self, index: Any, folder: Path) -> None:
+        faiss.write_index(index, str(folder / "index"))
+
+    def load(self, folder: Path) -> Any:
+        return faiss.read_index(str(folder / "index"))
+
+
+class FaissHnsw(Faiss):
+    name = "FAISS HNSW"
+    rerank_factors = (1, 2)
+
+    def build(self) -> Any:
+        index = self.empty("HNSW24,SQ8")
+        index.hnsw.efConstruction = 100
+        return self.filled(index)
+
+    def batch(self, k: int, width: int, rerank: int) -> Search:
+        index = self.index
+        settings = faiss.SearchParametersHNSW(efSearch=width)
+        if rerank > 1:
+            index = faiss.IndexRefineFlat(index, faiss.swig_ptr(self.data.base))
+            settings = faiss.IndexRefineSearchParameters(
+                k_factor=rerank, base_index_params=settings
+            )
+        return lambda queries: index.search(queries, k, params=settings)[1]
+
+
+class FaissIvf(Faiss):
+    name = "FAISS IVF"
+
+    def build(self) -> Any:
+        subspaces = self.data.base.shape[1] // 2
+        return self.filled(self.empty(f"IVF{self.partitions},PQ{subspaces}x4fs,RFlat"))
+
+    def batch(self, k: int, width: int, rerank: int) -> Search:
+        index, probes = self.index, faiss.SearchParametersIVF(nprobe=width)
+        settings = faiss.IndexRefineSearchParameters(k_factor=rerank, base_index_params=probes)
+        return lambda queries: index.search(queries, k, params=settings)[1]
+
+
+class Lance(Peer):
+    def __init__(self, data: VectorSet, kind: str) -> None:
+        super().__init__(data)
+        self.kind, self.name = kind, f"Lance {kind}"
+        self.rerank_factors = (1,) if kind.endswith("FLAT") else (1, 2, 4, 10)
+
+    def build(self) -> Any:
+        return self.data.table()
+
+    def save(self, index: Any, folder: Path) -> None:
+        dimensions = self.data.base.shape[1]
+        options = {"num_sub_vectors": dimensions // 4} if self.kind.endswith("PQ") else {}
+        dataset = lance.write_dataset(index, folder, max_rows_per_file=len(index))
+        dataset.create_index("vector", self.kind, "index", metric=self.data.metric, **options)
+
+    def load(self, folder: Path) -> Any:
+        dataset = lance.dataset(folder)
+        dataset.prewarm_index("index")
+        return dataset
+
+    def batch(self, k: int, width: int, rerank: int) -> Search:
+        settings = {"column": "vector", "k": k, "refine_factor": rerank if rerank > 1 else None}
+        if "HNSW" in self.kind:
+            settings |= {"ef": max(width, k * rerank), "nprobes": 1_000}
+        else:
+            settings |= {"nprobes": width}
+
+        def search(query: Matrix) -> Any:
+            nearest = {"q": query, **settings}
+            # In a dataset of one file, a row's id is its number.
+            hits = self.index.to_table(nearest=nearest, columns=["_distance"], with_row_id=True)
+            return hits["_rowid"].to_numpy()
+
+        return lambda queries: [search(query) for query in queries]

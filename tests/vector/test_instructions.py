@@ -1,0 +1,63 @@
+"""Each processor's form of the two byte instructions, against their definition."""
+
+import llvmlite.binding as llvm
+import numpy as np
+import pytest
+from llvmlite import ir
+from numba.core import codegen
+
+from certa_core.native.compiler import kernel
+from certa_core.native.lanes import load, store
+from certa_core.native.layout import Span, i8, i32, u8
+from certa_core.vector import instructions
+from certa_core.vector.instructions import dot_bytes, look_up
+
+
+def pretend(monkeypatch, features):
+    monkeypatch.setattr(instructions, "has_cpu_feature", lambda _, name: name in features)
+
+
+@pytest.mark.parametrize("feature", [None, "avx2", "avx512bw", "avx512vnni", "neon", "dotprod"])
+def test_each_form_that_this_processor_can_run(monkeypatch, feature):
+    if feature and f"+{feature}" not in codegen.get_host_cpu_features().split(","):
+        pytest.skip(f"this processor lacks {feature}")
+    pretend(monkeypatch, {feature})
+    monkeypatch.setattr("certa_core.native.compiler._Cache.load_overload", lambda *_: None)
+    monkeypatch.setattr("certa_core.native.compiler._Cache.save_overload", lambda *_: None)
+
+    @kernel
+    def run(small: Span[u8], signed: Span[i8], sums: Span[i32], found: Span[u8]) -> None:
+        for at in range(0, len(small), 64):
+            left, right = load(small, at, 64), load(signed, at, 64)
+            store(sums, at >> 2, dot_bytes(load(sums, at >> 2, 16), left, right))
+            store(found, at, look_up(load(found, at, 64), left & 15))
+
+    rng = np.random.default_rng(0)
+    small, signed = rng.integers(0, 128, 6400, np.uint8), rng.integers(-127, 128, 6400, np.int8)
+    small[:128], signed[:64], signed[64:128] = 127, 127, -127
+    sums, tables = rng.integers(-9, 9, 1600, np.int32), rng.integers(0, 256, 6400, np.uint8)
+    right_sums = sums + (small.astype(int) * signed).reshape(-1, 4).sum(axis=1)
+    right_found = np.take_along_axis(tables.reshape(-1, 16), (small & 15).reshape(-1, 16), axis=1)
+    run(small, signed, sums, tables)
+    assert sums.tolist() == right_sums.tolist()
+    assert tables.tolist() == right_found.ravel().tolist()
+
+
+@pytest.mark.parametrize(
+    ("emit", "first", "mnemonic"),
+    [(instructions._emit_look_up, [], "tbl"), (instructions._emit_dot_bytes, [32], "sdot")],
+)
+def test_the_neon_forms_compile_for_arm(monkeypatch, emit, first, mnemonic):
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    try:
+        target = llvm.Target.from_triple("aarch64-unknown-linux-gnu")
+    except RuntimeError:
+        pytest.skip("this LLVM cannot compile for Arm")
+    pretend(monkeypatch, {"neon", "dotprod"})
+    rows = [ir.VectorType(ir.IntType(bits), 512 // bits) for bits in [*first, 8, 8]]
+    function = ir.Function(ir.Module(), ir.FunctionType(rows[0], rows), "run")
+    builder = ir.IRBuilder(function.append_basic_block())
+    builder.ret(emit(None, builder, None, function.args))
+    machine = target.create_target_machine(features="+neon,+dotprod")
+    assert machine.emit_assembly(llvm.parse_assembly(str(function.module))).count(mnemonic) == 4

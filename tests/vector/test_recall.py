@@ -1,0 +1,130 @@
+"""The recall asked for is reached, whatever the index, the query, the mask and the history."""
+
+import numpy as np
+import pytest
+
+from certa_core.vector import ivf
+from certa_core.vector.model import from_stored
+from certa_model.indexes import METRICS, VectorIndex
+from tests.vector.memory_store import Store
+from tests.vector.samples import clustered
+
+
+@pytest.fixture(scope="module")
+def large():
+    store = Store(VectorIndex("v"))
+    store.add(clustered(np.random.default_rng(0), 40_000, 64, clusters=400))
+    return store
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("sub_index", ["flat", "hnsw"])
+@pytest.mark.parametrize("quantizer", ["none", "sq", "pq", "rq"])
+def test_every_combination_finds_rows_with_their_exact_distances(quantizer, sub_index, metric):
+    rng, store = (
+        np.random.default_rng(0),
+        Store(VectorIndex("v", metric, quantizer, sub_index, 300)),
+    )
+    store.add(clustered(rng, 1200, 40) * rng.uniform(0.5, 2, (1200, 1)).astype(np.float32))
+    queries = clustered(rng, 60, 40)
+    # Measuring at most 50 rows shows that the estimates, and not a scan, find the hits.
+    assert store.recall(queries, 10, nprobes=3, refine=5) > 0.8
+    everything = store.search(queries[:5], 1200, exact=True)
+    for found, (keys, distances) in zip(
+        store.search(queries[:5], 10, nprobes=1), everything, strict=True
+    ):
+        chosen = np.isin(keys, found[0])
+        assert (found[0].tolist(), found[1].tolist()) == (
+            keys[chosen].tolist(),
+            distances[chosen].tolist(),
+        )
+
+
+@pytest.mark.parametrize("asked", [0.8, 0.95, 0.99])
+@pytest.mark.parametrize("k", [1, 10, 100])
+@pytest.mark.parametrize("alike", [True, False])
+def test_the_recall_asked_for_is_reached(large, asked, k, alike):
+    rng, count = np.random.default_rng(1), 100 if k == 100 else 500
+    queries = clustered(rng, count, 64, clusters=400) if alike else 2 * rng.normal(size=(count, 64))
+    assert large.recall(queries, k, recall=asked) >= asked - 0.015
+
+
+def test_a_low_recall_is_not_met_by_scanning(large):
+    assert (
+        large.recall(clustered(np.random.default_rng(1), 300, 64, clusters=400), 10, recall=0.6)
+        < 0.95
+    )
+
+
+@pytest.mark.parametrize("share", [0.5, 0.1, 0.01, 0.0001])
+def test_recall_holds_under_a_random_mask(large, share):
+    rng = np.random.default_rng(1)
+    allowed = rng.choice(40_000, int(share * 40_000), replace=False)
+    assert large.recall(clustered(rng, 300, 64, clusters=400), 10, allowed) >= 0.94
+
+
+@pytest.mark.parametrize("removed", [30, 300, 5000])
+def test_recall_holds_when_the_mask_removes_the_neighbourhood(large, removed):
+    queries = clustered(np.random.default_rng(1), 60, 64, clusters=400)
+    near = large.search(queries, removed, exact=True)
+    recalls = [
+        large.recall([query], 10, np.delete(np.arange(40_000), keys))
+        for query, (keys, _) in zip(queries, near, strict=True)
+    ]
+    assert np.mean(recalls) >= 0.93
+
+
+def test_a_batch_gives_what_single_searches_do(large):
+    queries = clustered(np.random.default_rng(1), 21, 64, clusters=400) * 1.3
+    for query, (keys, _) in zip(queries, large.search(queries, 10, recall=0.7), strict=True):
+        assert keys.tolist() == large.search([query], 10, recall=0.7)[0][0].tolist()
+
+
+def test_max_distance_cuts_the_list(large):
+    queries = clustered(np.random.default_rng(1), 100, 64, clusters=400)
+    found, exact = (
+        large.search(queries, 50, max_distance=95, exact=flag) for flag in (False, True)
+    )
+    assert all((distances <= 95).all() for _, distances in found)
+    counts = [sum(len(keys) for keys, _ in each) for each in (found, exact)]
+    assert 0.94 * counts[1] <= counts[0] <= counts[1] < 4000
+
+
+@pytest.mark.parametrize("dimensions", [1, 33, 4096, 8192])
+def test_any_width_works(dimensions):
+    rng, store = np.random.default_rng(0), Store(VectorIndex("v", "l2", "pq", partition_size=16))
+    rows = clustered(rng, 64, dimensions, clusters=4)
+    store.add(rows)
+    assert [keys[0] for keys, _ in store.search(rows, 1, nprobes=1, refine=2)] == list(range(64))
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize(("scale", "wild"), [(1e-18, 1), (1e15, 1), (1, 1e30)])
+def test_extreme_values_do_not_spoil_an_index(metric, scale, wild):
+    rng, store = np.random.default_rng(0), Store(VectorIndex("v", metric, "rq"))
+    rows = clustered(rng, 2000, 64) * np.float32(scale)
+    rows[5] *= np.float32(wild)
+    store.add(rows)
+    queries = np.vstack([clustered(rng, 100, 64) * scale, rows[5:6]])
+    found, exact = (store.search(queries, 10, exact=flag) for flag in (False, True))
+    assert np.mean([a[1] <= b[1][-1] for a, b in zip(found, exact, strict=True)]) >= 0.94
+
+
+def test_growth_drift_and_deletes_leave_an_index_as_good_as_a_fresh_one():
+    rng, index = np.random.default_rng(0), VectorIndex("v", partition_size=64)
+    store, counts = Store(index), []
+    for wave in range(20):
+        store.add(clustered(rng, 1000, 64, drift=0.1 * wave))
+        if wave % 3 == 1:
+            first = store.merge()
+            counts.append(store.opened().figures()["partitions"])
+    assert counts == sorted(counts) and counts[-1] > 200
+    store.delete(first.keys.values[first.vectors[:, 0] > 1.5])
+    last, fresh = store.merge(), Store(index)
+    fresh.add(last.vectors)
+    figures = store.opened().figures()
+    assert figures["partitions"] < counts[-1]
+    assert figures["largest_partition"] <= ivf.SPLIT_ABOVE * 64
+    assert np.quantile(from_stored(last.data).sizes, 0.02) >= ivf.JOIN_BELOW * 64
+    queries = rng.choice(last.vectors, 400) + 0.5 * rng.normal(size=(400, 64))
+    assert store.recall(queries, 10) >= max(0.94, fresh.recall(queries, 10) - 0.02)
