@@ -8,7 +8,7 @@ export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/programs/bin:$(PATH)
 
 .PHONY: demo lint lint-protos format soak pins
 .PHONY: test test-bounds test-image test-cluster test-kills
-.PHONY: bench-s3 bench bench-serving bench-features bench-client bench-writes bench-data
+.PHONY: bench-s3 bench bench-serving bench-vectors bench-features bench-client bench-writes bench-data
 
 demo: .venv/.certa
 	@$(BIN)/certa demo
@@ -55,6 +55,9 @@ format: .venv/.dev
 
 bench: .venv/.bench bench-data
 	$(BIN)/python -m benchmarks.text $(SECTIONS)
+
+bench-vectors: .venv/.bench bench-data
+	$(BIN)/python -m benchmarks.vectors $(SECTIONS)
 
 bench-serving: .venv/.bench bench-data
 	$(BIN)/python -m benchmarks.serving

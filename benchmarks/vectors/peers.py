@@ -1,5 +1,6 @@
 """ScaNN, FAISS and Lance behind one interface. Each index is built once and kept."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -7,7 +8,6 @@ from typing import Any
 
 import faiss
 import lance
-import numpy as np
 import scann
 
 from benchmarks.data import atomic
@@ -53,7 +53,7 @@ class Peer:
 
     @property
     def partitions(self) -> int:
-        return 1 << round(np.log2(2 * np.sqrt(len(self.data.base))))
+        return 1 << round(math.log2(2 * math.sqrt(len(self.data.base))))
 
 
 class Scann(Peer):

@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 
 import faiss
-import numpy as np
 
 from benchmarks.data import Half
 from benchmarks.report import print_table, print_target
@@ -14,7 +13,7 @@ from benchmarks.timing import abba, one_core, timed
 from benchmarks.vectors import contender
 from benchmarks.vectors.peers import FaissHnsw, FaissIvf, Lance, Peer, Scann
 from benchmarks.vectors.plots import Curves, plot_curves
-from benchmarks.vectors.sets import LOTS, SETS, Search, VectorSet, Workload, mean_recall
+from benchmarks.vectors.sets import LOTS, SETS, Matrix, Search, VectorSet, Workload, mean_recall
 from benchmarks.vectors.sweep import Sweep
 
 RECALLS = (0.9, 0.95, 0.99)
@@ -64,7 +63,8 @@ def _against_peers(
     data: VectorSet, half: Half, recalls: Sequence[float], curves: Curves, *, singly: bool
 ) -> list[list[object]]:
     """Return a table row for each recall. Its last two cells are Certa's speed-ups."""
-    workload, peers, rows = data.workload(half, 10), [kind(data) for kind in _PEERS], []
+    workload, peers = data.workload(half, 10), [kind(data) for kind in _PEERS]
+    rows: list[list[object]] = []
     for asked in recalls:
         make = contender.single if singly else contender.batch
         certa = make(contender.collection_of(data), 10, recall=asked)
@@ -110,7 +110,7 @@ def singles(half: Half) -> None:
 def _against_lance(
     data: VectorSet, kinds: Sequence[str], workload: Workload, **options: str
 ) -> list[object]:
-    certa = contender.single(contender.collection_of(data, **options), workload.k)
+    certa = contender.single(contender.collection_of(data, None, **options), workload.k)
     got = workload.recall(certa)
     tuned = _tuned([Lance(data, kind) for kind in kinds], workload, min(got, 0.95))
     micros = _race({"Certa": certa, **{name: each for name, (each, _) in tuned.items()}}, workload)
@@ -169,7 +169,7 @@ def exact(half: Half) -> None:
     print_target("worst cell", min(ratios), at_least=1)
 
 
-def _search_flat(index: faiss.Index, together: int, queries: np.typing.NDArray[np.float32]) -> None:
+def _search_flat(index: faiss.Index, together: int, queries: Matrix) -> None:
     for start in range(0, len(queries), together):
         index.search(queries[start : start + together], 10)
 

@@ -22,9 +22,7 @@ class Sweep:
         self._peer, self._workload = peer, workload
         self._file = peer.data.indexes / f"{peer.name} {workload.name}.json"
         known = json.loads(self._file.read_text()) if self._file.exists() else []
-        self._trials = {
-            (width, rerank): Trial(*figures, width, rerank) for *figures, width, rerank in known
-        }
+        self._trials = {(each.width, each.rerank): each for each in map(Trial._make, known)}
 
     def _try(self, width: int, rerank: int) -> Trial:
         if (width, rerank) not in self._trials:

@@ -80,9 +80,8 @@ def _begin(query: Query, vector: Span[f32], max_distance: float) -> bool:
 
 
 @step
-def _plan(family: Family, request: Request, rows: int, k: int, lines: Span[f32]) -> float:
-    """Choose efforts for a family with `rows` allowed rows, and return the least they will cost."""
-    depth = k * max(1.0, family.calibrated_rows / rows)
+def _plan(family: Family, request: Request, depth: float, lines: Span[f32]) -> float:
+    """Choose efforts, and return the least that a query will cost."""
     work = choose_lines(family.efforts, request.recall, depth, lines)
     for band in range(BANDS if request.nprobes or request.refine else 0):
         lines[band * LINE + CAUTION] = _EXPERT_CAUTION
@@ -106,18 +105,20 @@ def _search_family(
         rows += allowed[segment].count
     if request.exact or rows == 0:
         return False
-    lines, budget = request.trial, math.inf
+    lines, budget, recall = request.trial, math.inf, 0.0
+    depth = k * max(1.0, family.calibrated_rows / rows)
     if len(lines) == 0:
         lines = take(arena, f32, BANDS * LINE)
-        work = _plan(family, request, rows, k, lines)
+        work = _plan(family, request, depth, lines)
         if request.nprobes == 0 and request.refine == 0:
             row_bytes = data.dimensions * data.columns[family.segments[0]].item_bytes
-            budget = f64(rows * (row_bytes + SCANNED_ROW_BYTES))
+            budget, recall = f64(rows * (row_bytes + SCANNED_ROW_BYTES)), request.recall
         if work > budget:
             return False
     prober = new_prober(arena, family, data.columns, k)
     prober.lines, prober.allowed, prober.call = lines, allowed, call
     prober.nprobes, prober.selectivity = request.nprobes, min(1.0, rows / family.row_count)
+    prober.recall, prober.depth = recall, depth
     probe_family(arena, prober, queries, k * request.refine or UNLIMITED, budget)
     arena.used = used
     return True

@@ -27,8 +27,10 @@ from certa_core.vector.space import Matrix, Rows
 from certa_core.vector.trials import Trials
 from certa_core.vector.workers import Workers
 
-# For each of DEPTHS: k, and the trial queries of each band. A random mask makes up the depth.
-_TRIALS = ((10, (384, 512, 384, 64)), (100, (64, 96, 72, 24)), (10, (96, 128, 96, 32)))
+# Trials search for this many hits. A random mask makes up the rest of each depth.
+_K = DEPTHS[0]
+# For each of DEPTHS, the trial queries of each band.
+_TRIALS = ((384, 512, 384, 64), (256, 320, 256, 48), (96, 128, 96, 32))
 # A small index gets down to this share of them. It is then searched with more care, at little cost.
 _FEWEST_TRIALS, _ROWS_FOR_ALL_TRIALS = 0.2, 30_000
 # A search as deep as one row in this many is left to the exact scan.
@@ -84,25 +86,26 @@ def calibration_for(
 
 
 def _calibrate(trials: Trials, entry_rows: Rows) -> Calibration:
-    rng, ladders = np.random.default_rng(len(entry_rows)), []
+    rng = np.random.default_rng(len(entry_rows))
+    ladders: list[_Ladder] = []
     bands, remoteness = trials.bands(entry_rows, rng)
     row_count = trials.family.row_count
     share = min(1.0, max(_FEWEST_TRIALS, row_count / _ROWS_FOR_ALL_TRIALS))
     patience = math.log(len(entry_rows) / trials.family.centroids.count / 2)
-    for depth, (k, counts) in zip(DEPTHS, _TRIALS, strict=True):
+    for depth, counts in zip(DEPTHS, _TRIALS, strict=True):
         if ladders and depth * _SHALLOWEST_SHARE > row_count:
             ladders += [_too_deep(ladder) for ladder in ladders[-BANDS:]]
             continue
-        flags = rng.random(trials.column.row_count) < k / depth
-        allowed = Allowed(bitmap=pack_bitmap(flags) if k < depth else None, count=int(flags.sum()))
+        flags = rng.random(trials.column.row_count) < _K / depth
+        allowed = Allowed(bitmap=pack_bitmap(flags) if depth > _K else None, count=int(flags.sum()))
         groups = [each[: int(count * share)] for each, count in zip(bands, counts, strict=True)]
         ends = np.cumsum([len(each) for each in groups])
         # A stored row finds itself, which does not count.
-        exact, _ = trials.search(np.vstack(groups), k + (k == depth), allowed, None)
+        exact, _ = trials.search(np.vstack(groups), _K + (depth == _K), allowed, None)
         for queries, answers in zip(groups, np.split(exact, ends), strict=False):
             trials.workers.call.report("calibrating recall", len(ladders), len(DEPTHS) * BANDS)
             first = [0.0, patience, math.log(depth)]
-            ladders.append(_climb(trials, queries, answers, k, allowed, first))
+            ladders.append(_climb(trials, queries, answers, allowed, first))
     table = np.array([_resample(ladder) for ladder in ladders], np.float32)
     efforts = table.reshape(len(DEPTHS), BANDS, RECALL_STEPS, LINE).transpose(0, 2, 1, 3).ravel()
     best_recall = 1 - max(ladder.misses[-1] for ladder in ladders[: BANDS - 1])
@@ -110,7 +113,7 @@ def _calibrate(trials: Trials, entry_rows: Rows) -> Calibration:
 
 
 def _climb(
-    trials: Trials, queries: Matrix, exact: Matrix, k: int, allowed: Allowed, first: list[float]
+    trials: Trials, queries: Matrix, exact: Matrix, allowed: Allowed, first: list[float]
 ) -> _Ladder:
     column, (caution, patience, beam) = trials.column, first
     scan_bytes = column.row_count * (column.dimensions * column.item_bytes + SCANNED_ROW_BYTES)
@@ -122,17 +125,17 @@ def _climb(
         run = np.flatnonzero((missing > 0) | (np.arange(len(missing)) < _TIMED_QUERIES))
         line = [caution, patience, beam, 0.0] * BANDS
         found, works = trials.search(queries[run], exact.shape[1], allowed, line)
-        missing[run] = (wanted[run] - (found <= bars[run]).sum(axis=1)) / k
+        missing[run] = (wanted[run] - (found <= bars[run]).sum(axis=1)) / _K
         work = works[:_TIMED_QUERIES].mean() + 1
         ladder.lines.append([caution, patience, beam, math.log(work)])
-        ladder.misses.append(min([_likely_miss(missing, k), *ladder.misses]))
+        ladder.misses.append(min([_likely_miss(missing), *ladder.misses]))
         costly = works.sum() > _BYTES_PER_RUNG and ladder.misses[-1] < 0.3
         if ladder.misses[-1] < _SMALLEST_MISS or not missing.any() or work > scan_bytes / 2:
             break
         if costly and rung >= _TREND_RUNGS:
             break
         patience, beam = patience + _PATIENCE_GROWTH, beam + _BEAM_GROWTH
-        caution = max(caution + 0.03, _caution_for(0.7 * ladder.misses[-1]))
+        caution = max(caution + 0.06, _caution_for(0.7 * ladder.misses[-1]))
     return ladder
 
 
@@ -141,15 +144,17 @@ def _too_deep(ladder: _Ladder) -> _Ladder:
     return _Ladder([[*line[:WORK], 100.0] for line in ladder.lines], ladder.misses)
 
 
-def _likely_miss(missing: NDArray[np.float64], k: int) -> float:
+def _likely_miss(missing: NDArray[np.float64]) -> float:
     """Return the mean miss, allowing for the chance in a sample."""
     count = len(missing)
-    return min(1.0, float(missing.mean() + missing.std() / math.sqrt(count) + 0.5 / (k * count)))
+    return min(
+        1.0, float(missing.mean() + 0.7 * missing.std() / math.sqrt(count) + 0.5 / (_K * count))
+    )
 
 
 def _caution_for(miss: float) -> float:
     """Return the caution at which estimates lose a small part of `miss`."""
-    return math.sqrt(-2 * math.log(miss)) - 1.0
+    return math.sqrt(-2 * math.log(miss)) - 1.35
 
 
 def _resample(ladder: _Ladder) -> NDArray[np.float64]:

@@ -86,7 +86,8 @@ def _levels_of(centroids: Centroids) -> NDArray[np.int8]:
 
 
 def centers_of(centroids: Centroids) -> Matrix:
-    return _levels_of(centroids) * np.asarray(centroids.panel.steps)[: centroids.count, None]
+    steps = np.asarray(centroids.panel.steps)[: centroids.count, None]
+    return np.asarray(_levels_of(centroids) * steps)
 
 
 def new_assigner(space: Space, centroids: Centroids) -> Assigner:

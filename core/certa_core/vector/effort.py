@@ -24,7 +24,7 @@ BANDS = 4
 # A line holds `caution`, and the logarithms of the rest of an Effort.
 CAUTION, PATIENCE, BEAM, WORK = range(4)
 LINE = 4
-_ALL_BANDS = BANDS * LINE
+ALL_BANDS = BANDS * LINE
 
 
 class Effort(Struct):
@@ -45,10 +45,10 @@ def choose_lines(table: Span[f32], recall: float, depth: float, lines: Span[f32]
     higher, steps = steps >= RECALL_STEPS - 1, min(steps, RECALL_STEPS - 1.001)
     decades = math.log10(max(depth / DEPTHS[0], 1.0))
     lower, share = min(int(decades), len(DEPTHS) - 2), f32(steps - int(steps))
-    near = table[(lower * RECALL_STEPS + int(steps)) * _ALL_BANDS :]
-    far = near[RECALL_STEPS * _ALL_BANDS :]
-    shallow = load(near, 0, _ALL_BANDS) * (1 - share) + load(near, _ALL_BANDS, _ALL_BANDS) * share
-    deep = load(far, 0, _ALL_BANDS) * (1 - share) + load(far, _ALL_BANDS, _ALL_BANDS) * share
+    near = table[(lower * RECALL_STEPS + int(steps)) * ALL_BANDS :]
+    far = near[RECALL_STEPS * ALL_BANDS :]
+    shallow = load(near, 0, ALL_BANDS) * (1 - share) + load(near, ALL_BANDS, ALL_BANDS) * share
+    deep = load(far, 0, ALL_BANDS) * (1 - share) + load(far, ALL_BANDS, ALL_BANDS) * share
     values = shallow + (deep - shallow) * (decades - lower)
     store(lines, 0, maximum(values, deep) if decades > len(DEPTHS) - 1 else values)
     least_work = lines[WORK]

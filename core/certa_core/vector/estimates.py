@@ -32,7 +32,7 @@ class Estimator(Struct):
     quantizer: Quantizer
     point: Span[f32]
     # For sq the query's levels. For pq and rq, its product with each word in each subspace.
-    table: Span[u8]
+    levels: Span[u8]
     unrounded: Span[f32]
     excess: f32
     step: f32
@@ -51,9 +51,9 @@ class Estimator(Struct):
 def new_estimator(arena: Arena, quantizer: Quantizer, width: int) -> Estimator:
     estimator = take(arena, Estimator, 1)[0]
     size = 32 * quantizer.code_bytes if quantizer.kind >= PQ else width + -width % 64
-    estimator.quantizer, estimator.table = quantizer, take(arena, u8, size)
+    estimator.quantizer, estimator.levels = quantizer, take(arena, u8, size)
     estimator.unrounded = take(arena, f32, size)
-    store(estimator.table, size - 64, splat(0, u8, 64))
+    store(estimator.levels, size - 64, splat(0, u8, 64))
     return estimator
 
 
@@ -69,7 +69,7 @@ def _fill_table(estimator: Estimator) -> None:
         store(products, 16 * subspace, sums)
         widest = maximum(widest, magnitude(sums))
     # Two look-ups must add up within a byte, and all of them within 16 bits.
-    levels, table = min(63, 32767 // subspaces), estimator.table
+    levels, table = min(63, 32767 // subspaces), estimator.levels
     estimator.step, estimator.excess = least(widest * f32(-1)) / -levels, levels * subspaces
     estimator.table_noise = estimator.step * math.sqrt(subspaces / 12)
     inverse = f32(1) / estimator.step
@@ -86,7 +86,7 @@ def set_query(estimator: Estimator, point: Span[f32], probe: Probe) -> None:
         _fill_table(estimator)
     elif kind == SQ:
         for i in range(0, len(point), 32):
-            store(estimator.table, i, recast(load(probe.levels, i, 32), u8))
+            store(estimator.levels, i, recast(load(probe.levels, i, 32), u8))
         estimator.step, estimator.excess = probe.step, probe.excess
         # The levels of a code have a root mean square of about 24.
         estimator.table_noise = 24 * probe.error
@@ -142,9 +142,9 @@ def _sum_floats(point: Span[f32], block: Span[f32]) -> Lanes:
 def estimate_block(estimator: Estimator, block: Span[u8]) -> Lanes:
     kind, size = estimator.quantizer.kind, BLOCK * estimator.quantizer.code_bytes
     if kind >= PQ:
-        sums = _sum_look_ups(estimator.table, block, size)
+        sums = _sum_look_ups(estimator.levels, block, size)
     elif kind == SQ:
-        sums = _sum_levels(reinterpret(estimator.table, i32), block, size)
+        sums = _sum_levels(reinterpret(estimator.levels, i32), block, size)
     else:
         sums = _sum_floats(estimator.point, reinterpret(block, f32))
     factors = recast(load(block, size, 64), u32)
@@ -155,7 +155,7 @@ def estimate_block(estimator: Estimator, block: Span[u8]) -> Lanes:
 @step
 def estimate_entry(estimator: Estimator, entries: Entries, entry: int) -> float:
     """The same for one entry whose code is whole."""
-    code, table, size = code_of(entries, entry), estimator.table, entries.code_bytes
+    code, table, size = code_of(entries, entry), estimator.levels, entries.code_bytes
     if estimator.quantizer.kind == NONE:
         product = dot(estimator.point, reinterpret(code, f32))
     elif estimator.quantizer.kind == SQ:
@@ -170,5 +170,6 @@ def estimate_entry(estimator: Estimator, entries: Entries, entry: int) -> float:
             whole += table[16 * i + (code[i] & 15)] + table[16 * (size + i) + (code[i] >> 4)]
         product = f32(whole)
     factors = trailer_of(entries, entry)[0]
-    offset, scale = float_from_bits(factors & 0xFFFF0000), float_from_bits(factors << 16)
+    offset: float = float_from_bits(factors & 0xFFFF0000)
+    scale: float = float_from_bits(factors << 16)
     return (product * estimator.slope + estimator.lift) * scale + offset + estimator.base

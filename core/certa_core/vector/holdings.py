@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from certa_core.snapshot import BuildJob
 from certa_core.vector.centroids import VACANT
@@ -25,7 +26,7 @@ class Piece(NamedTuple):
     copies: Rows
     partitions: Rows
 
-    def where(self, chosen: np.typing.NDArray[np.bool_] | Rows) -> "Piece":
+    def where(self, chosen: NDArray[np.bool_] | NDArray[np.intp]) -> "Piece":
         return Piece(self.entries, *(values[chosen] for values in self[1:]))
 
 

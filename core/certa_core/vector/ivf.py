@@ -108,7 +108,7 @@ def update_ivf(held: Holdings, workers: Workers, rng: np.random.Generator) -> Up
     return Update(ivf, renumbered, np.flatnonzero(reassigned).astype(np.int32))
 
 
-def _plan(held: Holdings, sizes: Rows) -> tuple[NDArray[np.bool_], Rows]:
+def _plan(held: Holdings, sizes: NDArray[np.intp]) -> tuple[NDArray[np.bool_], Rows]:
     """Return which partitions to remove, and into how many to split each."""
     aim = choices.partition_rows(held.index, held.row_count)
     joined = sizes < JOIN_BELOW * aim

@@ -50,7 +50,7 @@ class Clustering:
                 self.workers.call.report(stage, sum(samples[:done]), sum(samples))
             sample = self.sample(rows, size)
             centers, spreads, homes = self.improve(sample, centers)
-            sizes = np.bincount(homes, minlength=len(centers))
+            sizes = np.bincount(homes, minlength=len(centers)).astype(np.int32)
             if done < len(samples) - 1:
                 self._reseed(centers, sample, homes, sizes)
         return centers[sizes > 0], spreads[sizes > 0]

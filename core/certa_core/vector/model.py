@@ -68,7 +68,7 @@ class SegmentIndex:
 
     def pairs(self) -> tuple[Rows, Rows, Rows]:
         """Return each entry's row, which copy of the row it is, and its partition."""
-        lengths = np.diff(self.partitions.starts)
+        lengths = np.diff(np.asarray(self.partitions.starts))
         tags = tags_of(self.partitions.entries, int(lengths.sum()))
         partitions = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
         return tags >> COPY_BITS, tags & ((1 << COPY_BITS) - 1), partitions

@@ -18,7 +18,7 @@ from certa_core.vector.quantizers import NAMES
 
 class _OpenedSegment(NamedTuple):
     column: Column
-    index: SegmentIndex | None
+    built: SegmentIndex | None
     nbytes: int
 
 
@@ -52,7 +52,7 @@ class OpenedVectors:
 
     def figures(self) -> Mapping[str, int | float | str]:
         """Describe the model that the largest segment has, and count what lies outside it."""
-        scanned = sum(each.column.row_count for each in self._segments.values() if not each.index)
+        scanned = sum(each.column.row_count for each in self._segments.values() if not each.built)
         if not self._families:
             return {"partitions": 0, "deltas": 0, "scanned_rows": scanned, "calibrated_recall": 1.0}
         members = list(next(iter(self._families.values())).values())

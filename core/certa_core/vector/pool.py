@@ -9,7 +9,7 @@ from certa_core.native.bits import bit_at, count_ones, shift_right
 from certa_core.native.compiler import inline, step
 from certa_core.native.lanes import compress, load, splat, store
 from certa_core.native.layout import Span, Struct, f32, i32, i64
-from certa_core.native.memory import Arena, stack, take
+from certa_core.native.memory import Arena, prefetch, stack, take
 from certa_core.ranking import ROW_BITS, ROW_MASK
 from certa_core.vector.columns import Column, prefetch_vector
 from certa_core.vector.distances import Query, offer_row
@@ -74,7 +74,7 @@ def restart_pool(pool: Pool, query: Query, allowance: int) -> None:
 
 @inline
 def _slot_for(slots: Span[i64], address: int) -> int:
-    at = shift_right(address * _GOLDEN_RATIO, 36) & (len(slots) - 1)
+    at: int = shift_right(address * _GOLDEN_RATIO, 36) & (len(slots) - 1)
     while slots[at] != _FREE and slots[at] != address:
         at = (at + 1) & (len(slots) - 1)
     return at
@@ -110,6 +110,7 @@ def _measure_rows(pool: Pool, addresses: Span[i64], estimates: Span[f32]) -> Non
         while fetched < min(i + ahead, len(addresses)) and estimates[fetched] <= pool.bar:
             address = addresses[fetched]
             prefetch_vector(pool.columns[address >> ROW_BITS], address & ROW_MASK)
+            prefetch(pool.query.top.keys[address >> ROW_BITS].values, address & ROW_MASK)
             fetched += 1
         offer_row(pool.query, column, addresses[i], addresses[i] & ROW_MASK)
         pool.bar = kth_distance(pool.space, pool.query)

@@ -15,11 +15,11 @@ from certa_core.native.compiler import inline, step
 from certa_core.native.deadline import should_stop
 from certa_core.native.lanes import load, store
 from certa_core.native.layout import Span, Struct, f32, f64, i32, i64
-from certa_core.native.memory import Arena, take
+from certa_core.native.memory import Arena, stack, take
 from certa_core.vector.centroids import Centroids, to_distances
 from certa_core.vector.columns import Column
 from certa_core.vector.distances import Query
-from certa_core.vector.effort import Effort, choose_effort
+from certa_core.vector.effort import ALL_BANDS, Effort, choose_effort, choose_lines
 from certa_core.vector.entries import TRAILER_BYTES, Entries, trailer_of
 from certa_core.vector.estimates import Estimator, new_estimator, set_partition, set_query
 from certa_core.vector.flat import blocks_from, prefetch_start, scan_entries
@@ -43,9 +43,9 @@ _QUERIES_TOGETHER = 8
 _FIRST_WANTED = 20
 # What starting on a partition costs, as entries.
 _PARTITION_ENTRIES = 32
-# The nearest centroid is seldom nearer than this share of the k-th distance. If it is, the rows
-# around it are too few or not allowed, and the query is as hard as a more remote one.
-_NEAREST_SHARE = 0.45
+# A mask can lower the share of hits that a search may miss by at most this factor.
+_FAR_MISS_SHARE = 0.1
+_CAUTION_TOLERANCE = 0.25
 UNLIMITED = 1 << 60
 
 
@@ -84,6 +84,9 @@ class Prober(Struct):
     call: Call
     # Zero unless the caller fixes the number of partitions.
     nprobes: int
+    # What the lines were chosen for; the recall is zero if the caller chose the effort.
+    recall: float
+    depth: float
     # The share of the family's rows that are allowed.
     selectivity: float
     # The query's squared distance from its nearest centroid.
@@ -175,16 +178,34 @@ def _start_queue(prober: Prober, probe: Probe) -> None:
 
 
 @step
+def _deepen(prober: Prober, refused: float) -> bool:
+    """Raise the effort, since the hits lie beyond rows that the mask has taken away.
+
+    Say whether the last partition's estimates were too bold for the new effort.
+    """
+    family, lines, caution = prober.family, stack(f32, ALL_BANDS), prober.effort.caution
+    # A recall at some depth is a mean over near hits and far ones, but here only far ones are left.
+    miss = (1 - prober.recall) * max(_FAR_MISS_SHARE, prober.depth / (prober.depth + refused))
+    choose_lines(family.efforts, 1 - miss, prober.depth + refused, lines)
+    choose_effort(lines, family.bands, prober.nearest, prober.effort)
+    return prober.effort.caution > caution + _CAUTION_TOLERANCE
+
+
+@step
 def _probe(prober: Prober, query: Query, budget: float) -> None:
     family, pool, queue, reaches = prober.family, prober.pool, prober.queue, prober.queued_reaches
     # Entries are counted as if there were as many rows as in calibration.
     weight = family.calibrated_rows / family.row_count
     at, queued, probed, scanned, next_round, first = 0, 1, 0, 0.0, 0.0, reaches[0]
+    # Entries near the query that the mask refuses, beyond the share that it refuses anywhere.
+    refused = 0.0
     query.needs_scan = prober.effort.work > budget
     while at < queued and not query.needs_scan:
         partition, reach = queue[at], reaches[at]
         first = min(first, reach)
-        if probed and _has_enough(prober, probed, scanned, reach, first):
+        if probed and _has_enough(
+            prober, probed, scanned - weight * max(0.0, refused), reach, first
+        ):
             break
         at += 1
         if at == queued:
@@ -192,16 +213,14 @@ def _probe(prober: Prober, query: Query, budget: float) -> None:
             at, queued = 0, take_smallest(prober.reaches, wanted, queue, reaches)
         pool.added = pool.admitted = 0
         count = _search_partition(prober, partition, reach, queue[at] if queued else partition)
-        # Entries that the mask refuses more often than it does elsewhere do not count.
-        scanned += weight * (count - pool.added + pool.admitted / prober.selectivity)
-        scanned += _PARTITION_ENTRIES if pool.admitted or not pool.added else 0
+        refused += pool.added - pool.admitted / prober.selectivity
+        if refused >= 1 and prober.recall and _deepen(prober, refused):
+            _search_partition(prober, partition, reach, partition)
+        scanned += weight * count + _PARTITION_ENTRIES
         probed += 1
         if scanned >= next_round or pool.bar == GONE:
             measure_best(pool, query.top.k)
             next_round = 2 * scanned
-            if pool.bar < GONE:
-                remoteness = max(prober.nearest, _NEAREST_SHARE * pool.bar)
-                choose_effort(prober.lines, family.bands, remoteness, prober.effort)
         query.needs_scan = query.work > 2 * budget or should_stop(prober.call)
     measure_best(pool, 0 if query.needs_scan else UNLIMITED)
 

@@ -44,13 +44,13 @@ class Quantizer(Struct):
 
 
 def train_quantizer(kind: int, residuals: Matrix, rng: np.random.Generator) -> Quantizer:
-    codebook, noise = np.empty((16, 0)), 0.0
+    codebook, noise = np.empty((16, 0), np.float32), 0.0
     if kind == SQ:
         noise = math.sqrt(1 / 12)
     elif kind == PQ:
         codebook, noise = _train_pairs(residuals, rng)
     elif kind == RQ:
-        codebook = (np.arange(16)[:, None] >> np.arange(4) & 1) * 2.0 - 1
+        codebook = ((np.arange(16)[:, None] >> np.arange(4) & 1) * 2 - 1).astype(np.float32)
         noise = math.sqrt(1 - 2 / math.pi)
     code_bytes = residuals.shape[1] * BITS[kind] // 8
     words = codebook.T.astype(np.float32, order="C")
@@ -67,7 +67,9 @@ def _train_pairs(residuals: Matrix, rng: np.random.Generator) -> tuple[Matrix, f
         nearest = (np.square(words).sum(axis=1) - 2 * pairs @ words.T).argmin(axis=1)
         members = np.eye(16)[nearest]
         words = (members.T @ pairs + words) / (members.sum(axis=0)[:, None] + 1)
-    return words, math.sqrt(np.square(extra - words[nearest[-len(extra) :]]).mean())
+    return words.astype(np.float32), math.sqrt(
+        np.square(extra - words[nearest[-len(extra) :]]).mean()
+    )
 
 
 @step

@@ -1,6 +1,7 @@
 """Stage 3: assigns and encodes a set of rows, in runs that are each in order of partition."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from certa_core.native.memory import with_arena
 from certa_core.vector import spill as spilling
@@ -44,7 +45,7 @@ def shuffle_and_quantize(
     return runs
 
 
-def _whole_codes(blocks: np.typing.NDArray[np.uint8], code_bytes: int) -> Entries:
+def _whole_codes(blocks: NDArray[np.uint8], code_bytes: int) -> Entries:
     return Entries(blocks=blocks, code_bytes=code_bytes, unit=code_bytes)
 
 

@@ -30,7 +30,7 @@ def place_of_least(values: Span[f32]) -> int:
     minima = stack(f32, ROW)
     _column_minima(values, minima)
     lowest = least(load(minima, 0, ROW))
-    at = lowest_one(load(minima, 0, ROW) == lowest)
+    at: int = lowest_one(load(minima, 0, ROW) == lowest)
     while at + ROW < len(values) and values[at] != lowest:
         at += ROW
     return at

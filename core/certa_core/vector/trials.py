@@ -60,7 +60,7 @@ class Trials:
             np.arange(len(queries), dtype=np.int32),
         )
         _, errors = nearest_centroids(space, centroids, column, rows, self.workers)
-        return np.log(errors + np.float32(1e-30))
+        return np.asarray(np.log(errors + np.float32(1e-30)))
 
     def _aliens(self, vectors: Matrix, rng: np.random.Generator) -> Matrix:
         """Return vectors as far from the middle as rows are, but in no direction of theirs."""
