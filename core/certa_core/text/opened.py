@@ -1,6 +1,7 @@
 """One column's index over a snapshot, with statistics that count exactly the live rows."""
 
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -32,6 +33,9 @@ class Part(Struct):
 class Field(Struct):
     # One for each segment of the snapshot.
     parts: Span[Part]
+    # Empty, unless other machines have some of the collection's segments. Then it is one part with
+    # no postings, which has the query's terms and their df over all machines.
+    shared: Span[Part]
     row_count: int
     average_length: float
     k1: float
@@ -64,15 +68,9 @@ class OpenedText:
             self._segments[segment.id] = state
 
         states = self._segments.values()
-        row_count = sum(state.row_count for state in states)
-        average = sum(state.total_length for state in states) / row_count if row_count else 1.0
-        self.field = Field(
-            parts=Part.table([state.part for state in states]),
-            row_count=row_count,
-            average_length=average,
-            k1=index.k1,
-            norms=norms_for(index.k1, index.b, average),
-        )
+        self._parts = Part.table([state.part for state in states])
+        self.total_length = sum(state.total_length for state in states)
+        self.field = self._field(sum(state.row_count for state in states), None)
         self.nbytes = sum(
             state.index_bytes + (0 if state.deleted_df is None else state.deleted_df.nbytes)
             for state in states
@@ -81,6 +79,24 @@ class OpenedText:
     def figures(self) -> Mapping[str, int | float | str]:
         rows = self.field.row_count
         return {"rows_with_words": rows, "average_length": self.field.average_length if rows else 0}
+
+    def within(self, row_count: int, total_length: int, terms: Part) -> "OpenedText":
+        """Return these segments under the statistics of a collection that has others too."""
+        opened = copy(self)
+        opened.total_length = total_length
+        opened.field = opened._field(row_count, Part.table([terms]))
+        return opened
+
+    def _field(self, row_count: int, shared: "Span[Part] | None") -> Field:
+        average = self.total_length / row_count if row_count else 1.0
+        return Field(
+            parts=self._parts,
+            shared=shared,
+            row_count=row_count,
+            average_length=average,
+            k1=self.index.k1,
+            norms=norms_for(self.index.k1, self.index.b, average),
+        )
 
     def _under_bitmap(
         self, state: _LiveSegment, segment: Segment, live: Bitmap | None

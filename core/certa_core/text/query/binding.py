@@ -42,7 +42,7 @@ def line_at(text: Span[u8], starts: Span[i64], line: int) -> Span[u8]:
 def bind(arena: Arena, node: Node, field: Field, line: Span[u8], call: Call) -> Clause:
     clause = take(arena, Clause, 1)[0]
     clause.node, clause.field = node, field
-    _read_words(arena, clause, line)
+    read_words(arena, clause, line)
     if node.fuzziness or node.ends_in_prefix:
         expand(arena, clause, call)
     else:
@@ -58,7 +58,7 @@ def bind(arena: Arena, node: Node, field: Field, line: Span[u8], call: Call) -> 
 
 
 @inline
-def _read_words(arena: Arena, clause: Clause, line: Span[u8]) -> None:
+def read_words(arena: Arena, clause: Clause, line: Span[u8]) -> None:
     room = min(len(line) // 2 + 1, MAX_QUERY_WORDS)
     words, slots = take(arena, Word, room), take(arena, Slot, room)
     word_count, slot_count, position, start = 0, 0, 0, 0

@@ -61,7 +61,7 @@ def near_terms(arena: Arena, field: Field, node: Node, word: Word, most: int) ->
     merged = take(arena, NearTerm, 0)
     found = take(arena, _Found, 1)[0]
     found.terms = merged
-    for part in field.parts:
+    for part in field.shared if len(field.shared) else field.parts:
         found.count = 0
         if part.has_words:
             _search_segment(arena, part, pattern, found, most)

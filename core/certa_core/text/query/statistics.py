@@ -25,3 +25,6 @@ def look_up(arena: Arena, field: Field, term: Term) -> None:
         df = live_df(part, number) if number >= 0 else 0
         term.numbers[segment] = number if df else -1
         term.df += df
+    for whole in field.shared:
+        number = find_term(whole.index, term.text, hashed)
+        term.df = live_df(whole, number) if number >= 0 else 0

@@ -65,7 +65,7 @@ def search_roots(
             if len(leaves) > 1:
                 count = drain(top, found, found_keys, found_scores, count)
         if count:
-            _offer_best_fields(arena, found[:count], found_scores, top)
+            offer_best_fields(arena, found[:count], found_scores, top)
         offsets[query + 1] = drain(top, addresses, key_values, scores, offsets[query])
 
 
@@ -78,7 +78,7 @@ def _slot_of(slots: Span[i64], addresses: Span[i64], address: int) -> int:
 
 
 @step
-def _offer_best_fields(arena: Arena, addresses: Span[i64], scores: Span[f32], top: TopK) -> None:
+def offer_best_fields(arena: Arena, addresses: Span[i64], scores: Span[f32], top: TopK) -> None:
     """Offer each row once, with its best score.
 
     A row among the best k overall is among the best k of the field in which it scores best.
