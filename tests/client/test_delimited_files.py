@@ -136,6 +136,14 @@ def test_rows_too_long_for_the_first_memory_limit_still_load(load, monkeypatch):
     assert load(CLEAN) == ROWS
 
 
+@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize("lines", [1, 7, 199, 500])
+def test_quoted_text_full_of_other_delimiters_stays_whole(load, delimiter, lines):
+    text = "one, two, three; four; five | six\n" * lines + "end"
+    content = f"id{delimiter}text\n" + "".join(f'{key}{delimiter}"{text}"\n' for key in range(40))
+    assert load(content) == [{"id": key, "text": text} for key in range(40)]
+
+
 def test_a_truncated_archive_is_refused(load):
     with pytest.raises(InvalidArgument, match=r"cannot read .*rows\.csv\.gz"):
         load(gzip.compress(CLEAN.encode())[:-12], "rows.csv.gz")

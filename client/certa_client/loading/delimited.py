@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import reduce
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import duckdb
@@ -18,6 +18,7 @@ from certa_client.loading.context import Load
 from certa_model.errors import InvalidArgument, shown
 
 _SAMPLE_LINES = 200
+_MAX_SAMPLE_CHARACTERS = 4 << 20
 _MAX_TITLE_ROWS = 20
 # DuckDB keeps all that it has read until it meets its memory limit, yet needs one batch at once.
 _BATCH_ROWS = 2_048
@@ -51,8 +52,9 @@ class DelimitedFile:
         # DuckDB reads a plain copy of the rows: it knows few compressions and no mixed line ends.
         self._body = load.scratch_file()
         with load.open_text(path) as text, self._body.open("w", encoding="utf-8") as body:
-            head = list(islice(text, (load.files.skip_rows or 0) + _SAMPLE_LINES))
-            self._delimiter = load.files.delimiter or self._sniff(head[load.files.skip_rows :])
+            head = list(islice(text, load.files.skip_rows or 0))
+            sample = self._read_sample(text, head)
+            self._delimiter = load.files.delimiter or self._sniff(sample)
             header, self._header_line = self._find_header(head)
             body.writelines(head[self._header_line :])
             shutil.copyfileobj(text, body, 1 << 20)
@@ -80,17 +82,30 @@ class DelimitedFile:
             ]
             yield pa.RecordBatch.from_arrays(columns, schema=schema)
 
-    def _sniff(self, lines: list[str]) -> str:
+    def _read_sample(self, text: Iterator[str], head: list[str]) -> str:
+        """Add some lines to `head`, and return them. A cut inside quotes would mislead DuckDB."""
+        first, size, quotes = len(head), 0, 0
+        end = first
+        for line in text:
+            head.append(line)
+            size += len(line)
+            quotes += line.count(self._quote) if self._quote else 0
+            if size > _MAX_SAMPLE_CHARACTERS:
+                return "".join(head[first:end])
+            if quotes % 2 == 0 and (end := len(head)) >= first + _SAMPLE_LINES:
+                break
+        return "".join(head[first:])
+
+    def _sniff(self, text: str) -> str:
         sample = self._load.scratch_file()
-        sample.write_text("".join(lines), encoding="utf-8")
-        if any(map(str.strip, lines)):
-            with _duckdb() as connection:
-                # An unclosed quote hides the delimiter; without quotes it shows again.
-                for quote in (self._quote, ""):
-                    given = {"path": str(sample), "quote": quote, "row_bytes": _MAX_ROW_BYTES}
-                    [(delimiter, columns)] = connection.execute(_SNIFF, given).fetchall()
-                    if columns > 1:
-                        return str(delimiter)
+        sample.write_text(text, encoding="utf-8")
+        with _duckdb() as connection:
+            # An unclosed quote hides the delimiter; without quotes it shows again.
+            for quote in (self._quote, "") if text.strip() else ():
+                given = {"path": str(sample), "quote": quote, "row_bytes": _MAX_ROW_BYTES}
+                [(delimiter, columns)] = connection.execute(_SNIFF, given).fetchall()
+                if columns > 1:
+                    return str(delimiter)
         return ","
 
     def _find_header(self, head: list[str]) -> tuple[list[str], int]:
@@ -115,7 +130,7 @@ class DelimitedFile:
 
     def _records(self, lines: Iterator[str]) -> Iterator[tuple[list[str], int]]:
         """Yield each row with its last line, which DuckDB does not tell."""
-        csv.field_size_limit(max(csv.field_size_limit(), _MAX_ROW_BYTES))
+        csv.field_size_limit(2**31 - 1)
         reader = csv.reader(
             lines,
             delimiter=self._delimiter,
@@ -202,22 +217,26 @@ class DelimitedFile:
         return self._header_line + line
 
     def _explain(self, position: int, text: str, kind: str, message: str) -> str:
+        """Find the row that DuckDB rejected, and say what is wrong with it."""
         start = position - 1 + len(text) - len(text.lstrip("\n"))
         line = self._header_line + 1
+        cells: list[str] = []
         with self._body.open("rb") as body:
             for row in body:
                 if (start := start - len(row)) < 0:
+                    cells, _ = next(self._records(map(bytes.decode, chain([row], body))))
                     break
                 line += 1
-        if kind in ("MISSING COLUMNS", "TOO MANY COLUMNS"):
-            cells, _ = next(self._records(iter(text.lstrip("\n").splitlines(True))), ([], 0))
+        if kind == "UNQUOTED VALUE":
+            message = _UNCLOSED
+        elif len(cells) != self._width:
             message = (
                 f"the row has {counted(len(cells), 'field')}, but the header on line "
                 f"{self._header_line} has {self._width}; correct or quote the row, or pass "
                 "--delimiter or --skip-rows"
             )
-        elif kind == "UNQUOTED VALUE":
-            message = _UNCLOSED
+        if sum(len(cell.encode()) + 1 for cell in cells) > _MAX_ROW_BYTES:
+            message = f"the row is over the limit of {_MAX_ROW_BYTES >> 20} MiB, or {_UNCLOSED}"
         return f"{self.path}, line {line}: {message[:300]}"
 
 
