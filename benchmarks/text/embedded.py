@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from certa_core.text.settings import settings
 from numpy.typing import NDArray
 
 from benchmarks.text.workloads import FIELD_BOOSTS, MAX_EXPANSIONS, Hits, Workload
 from benchmarks.timing import timed
 from certa_client import Collection, Match, MultiMatch, Phrase
+from certa_core.text.settings import settings
 
 
 class Batched:
