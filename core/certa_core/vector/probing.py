@@ -41,6 +41,8 @@ from certa_model.call import Call
 
 _QUERIES_TOGETHER = 8
 _FIRST_WANTED = 20
+# Rows are first measured after this many allowed entries per hit, then each time those double.
+_FIRST_ROUND = 5
 # What starting on a partition costs, as entries.
 _PARTITION_ENTRIES = 32
 # A mask can lower the share of hits that a search may miss by at most this factor.
@@ -196,16 +198,16 @@ def _probe(prober: Prober, query: Query, budget: float) -> None:
     family, pool, queue, reaches = prober.family, prober.pool, prober.queue, prober.queued_reaches
     # Entries are counted as if there were as many rows as in calibration.
     weight = family.calibrated_rows / family.row_count
-    at, queued, probed, scanned, next_round, first = 0, 1, 0, 0.0, 0.0, reaches[0]
+    at, queued, probed, scanned, first = 0, 1, 0, 0.0, reaches[0]
+    next_round = _FIRST_ROUND * query.top.k / prober.selectivity
     # Entries near the query that the mask refuses, beyond the share that it refuses anywhere.
     refused = 0.0
     query.needs_scan = prober.effort.work > budget
     while at < queued and not query.needs_scan:
         partition, reach = queue[at], reaches[at]
         first = min(first, reach)
-        if probed and _has_enough(
-            prober, probed, scanned - weight * max(0.0, refused), reach, first
-        ):
+        useful = scanned - weight * max(0.0, refused)
+        if probed and _has_enough(prober, probed, useful, reach, first):
             break
         at += 1
         if at == queued:
@@ -218,9 +220,9 @@ def _probe(prober: Prober, query: Query, budget: float) -> None:
             _search_partition(prober, partition, reach, partition)
         scanned += weight * count + _PARTITION_ENTRIES
         probed += 1
-        if scanned >= next_round or pool.bar == GONE:
+        if scanned >= next_round or 0 < prober.nprobes <= probed:
             measure_best(pool, query.top.k)
-            next_round = 2 * scanned
+            next_round = 2 * scanned if pool.bar < GONE else scanned
         query.needs_scan = query.work > 2 * budget or should_stop(prober.call)
     measure_best(pool, 0 if query.needs_scan else UNLIMITED)
 
