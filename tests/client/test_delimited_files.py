@@ -144,6 +144,13 @@ def test_quoted_text_full_of_other_delimiters_stays_whole(load, delimiter, lines
     assert load(content) == [{"id": key, "text": text} for key in range(40)]
 
 
+@pytest.mark.parametrize("delimiter", ";\t")
+@pytest.mark.parametrize("texts", [["a, b, c, d"], ["a, b, c", "d", "e | f | g | h", "i, j"]])
+def test_commas_in_unquoted_prose_are_not_taken_for_delimiters(load, delimiter, texts):
+    rows = "".join(f"{key}{delimiter}{text}\n" for key, text in enumerate(texts))
+    assert [row["text"] for row in load(f"id{delimiter}text\n{rows}")] == texts
+
+
 def test_a_truncated_archive_is_refused(load):
     with pytest.raises(InvalidArgument, match=r"cannot read .*rows\.csv\.gz"):
         load(gzip.compress(CLEAN.encode())[:-12], "rows.csv.gz")

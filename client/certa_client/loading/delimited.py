@@ -33,9 +33,16 @@ _UNCLOSED = "a quoted field is not closed; pass --quote '' if quotes are plain t
 
 _SNIFF = """
     SELECT Delimiter, len(Columns) FROM sniff_csv($path, quote = $quote, escape = $quote,
-        comment = '', all_varchar = true, null_padding = true, strict_mode = false,
-        max_line_size = $row_bytes, buffer_size = $row_bytes)
+        comment = '', all_varchar = true, max_line_size = $row_bytes, buffer_size = $row_bytes, {})
 """
+# What the sniffer may overlook, least first. Given much leeway it takes the commas in prose for
+# delimiters, and given none it takes a file with a title or a broken row for a single column.
+_LEEWAYS = (
+    "skip = 0",
+    "skip = 0, ignore_errors = true",
+    "header = true",
+    "null_padding = true, strict_mode = false",
+)
 _FIRST_REJECT = r"""
     SELECT line_byte_position, csv_line, error_type, error_message FROM reject_errors
     WHERE NOT regexp_full_match(csv_line, $blank)
@@ -99,13 +106,15 @@ class DelimitedFile:
     def _sniff(self, text: str) -> str:
         sample = self._load.scratch_file()
         sample.write_text(text, encoding="utf-8")
+        # An unclosed quote hides the delimiter; without quotes it shows again.
+        attempts = [*((leeway, self._quote) for leeway in _LEEWAYS), (_LEEWAYS[1], "")]
         with _duckdb() as connection:
-            # An unclosed quote hides the delimiter; without quotes it shows again.
-            for quote in (self._quote, "") if text.strip() else ():
+            for leeway, quote in attempts:
                 given = {"path": str(sample), "quote": quote, "row_bytes": _MAX_ROW_BYTES}
-                [(delimiter, columns)] = connection.execute(_SNIFF, given).fetchall()
-                if columns > 1:
-                    return str(delimiter)
+                with suppress(duckdb.InvalidInputException):
+                    found = connection.execute(_SNIFF.format(leeway), given).fetchall()
+                    if found[0][1] > 1:
+                        return str(found[0][0])
         return ","
 
     def _find_header(self, head: list[str]) -> tuple[list[str], int]:
