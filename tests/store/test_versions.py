@@ -102,3 +102,11 @@ def test_a_commit_that_was_never_announced_is_seen_once_anyone_writes(open_db, m
         docs.delete(keys=[1])
     assert open_db().collection("docs").delete(keys=[1]) == 0
     assert reader.count() == 1
+
+
+def test_an_update_of_one_row_writes_only_that_row(open_db, folder):
+    rows = [{"id": key, "tags": ["a", "b"] if key else []} for key in range(20_000)]
+    docs = open_db().create_collection("docs", rows, key="id")
+    docs.update([{"id": 0, "year": 2020}])
+    (written,) = files_in(folder, "2-*.arrow")
+    assert written.stat().st_size < 2_000

@@ -6,6 +6,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+# Fewer are copied. Arrow writes a slice whose lists are all empty with its parent's whole offsets.
+_FEWEST_SLICED_ROWS = 256
+
 
 def gather(
     batch_at: Callable[[int], pa.RecordBatch], starts: NDArray[np.int64], rows: NDArray[np.int64]
@@ -23,7 +26,8 @@ def gather(
         first, end = bounds[number], bounds[number + 1]
         if first == end:
             continue
-        if ascending and ordered[end - 1] - ordered[first] == end - 1 - first:
+        is_run = ascending and ordered[end - 1] - ordered[first] == end - 1 - first
+        if is_run and end - first >= _FEWEST_SLICED_ROWS:
             parts.append(batch_at(number).slice(ordered[first] - start, end - first))
         else:
             parts.append(batch_at(number).take(ordered[first:end] - start))
