@@ -12,7 +12,7 @@ from tests.store.support import assert_sound, contents, files_in
 KINDS = {"catalog", "spare", "manifest", "definition", "arrow", "checksums", "index", "live"}
 
 
-@pytest.mark.parametrize("made", ["today"])
+@pytest.mark.parametrize("made", ["today", "format-1"])
 def test_a_folder_of_each_format_opens_whole(open_db, folder, tmp_path, made):
     if made == "today":
         fixture.make(folder)
