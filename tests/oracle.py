@@ -150,7 +150,9 @@ class Oracle:
         if isinstance(query, Boost):
             positive, negative = self.scores(query.positive), self.scores(query.negative) or {}
             factor = f32(query.negative_boost)
-            return positive and {k: s - factor * negative.get(k, 0) for k, s in positive.items()}
+            return positive and {
+                k: s - factor * max(negative.get(k, 0), 0) for k, s in positive.items()
+            }
         if not words(query.text):
             return None
         if isinstance(query, MultiMatch) and query.combined:

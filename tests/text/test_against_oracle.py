@@ -25,9 +25,10 @@ def history():
 def collection(db, history):
     batches, doomed, _, _ = history
     collection = corpora.load(db, "against-oracle", batches)
-    collection.delete(keys=doomed[::2])
-    collection.search(corpora.MultiMatch("aaa", corpora.FIELDS))
-    collection.delete(keys=doomed[1::2])
+    # Many rows leave the statistics through the postings, and few by being analysed again.
+    for keys in doomed[20:], doomed[:1], doomed[1:20]:
+        collection.delete(keys=keys)
+        collection.search(corpora.MultiMatch("aaa", corpora.FIELDS))
     yield collection
     db.drop_collection("against-oracle")
 
@@ -55,6 +56,16 @@ def test_fuzzy_and_prefix_queries(collection, history):
 def test_nested_queries(collection, history):
     rng = random.Random(2)
     check(collection, history[3], [corpora.nested_query(rng) for _ in range(60)], rng)
+
+
+@pytest.mark.parametrize("minimum", [1, 3])
+def test_queries_of_many_clauses(collection, history, minimum):
+    rng = random.Random(minimum)
+    should = [corpora.word_query(rng, ["and", "phrase", "multi"], 0) for _ in range(20)]
+    should += [corpora.Match(word, "body") for word in corpora.VOCABULARY[20:50]]
+    query = corpora.Bool([], should, [corpora.Match("abc", "tags")], minimum)
+    check(collection, history[3], [query] * 6, rng)
+    assert collection.count(query) == len(history[3].top(query, 10_000))
 
 
 @pytest.mark.parametrize("switch", ["bulk_and", "certificate"])

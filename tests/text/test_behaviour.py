@@ -6,7 +6,16 @@ import unicodedata
 import pyarrow as pa
 import pytest
 
-from certa_client import Bool, InvalidArgument, Match, MultiMatch, Phrase, TextIndex
+from certa_client import (
+    Bool,
+    Boost,
+    DeadlineExceeded,
+    InvalidArgument,
+    Match,
+    MultiMatch,
+    Phrase,
+    TextIndex,
+)
 from tests.oracle import pairs
 
 
@@ -102,6 +111,8 @@ def test_scripts_without_spaces_are_searchable(load, kind):
         ("Straße ﬁn", "STRASSE fin"),
         ("ＷＩＤＥ ｶﾞｽ", "wide ガス"),
         ("ΟΔΌΣ İstanbul", "οδος istanbul"),
+        ("⼈⼝ Ⓐⓑ", "人口 ab"),
+        ("كتاب ١٢٣", "کتاب 123"),
         ("Łódź hy\u00adphen", "lodz hyphen"),
         ("snake_case—dash\x00nul", "snake case dash nul"),
         (unicodedata.normalize("NFD", "한국어 문서"), "한국어 문서"),
@@ -113,8 +124,25 @@ def test_case_accents_and_forms_are_folded(load, written, typed):
 
 
 def test_marks_that_tell_words_apart_are_kept(load):
-    docs = load({1: "काम", 2: "कम", 3: "か", 4: "が"})
-    assert [keys(docs, match(word)) for word in ("काम", "कम", "か", "が")] == [[1], [2], [3], [4]]
+    words = ["काम", "कम", "か", "が", "мой", "мои"]
+    docs = load(dict(enumerate(words)))
+    assert [keys(docs, match(word)) for word in words] == [[key] for key in range(len(words))]
+
+
+@pytest.mark.parametrize(
+    ("language", "written", "typed"),
+    [
+        ("french", "les Universités étaient premières", "universite etaient premiere"),
+        ("portuguese", "informação", "informacao"),
+        ("spanish", "economías", "economia"),
+        ("english", "résumés run\u00adning", "resume runs"),
+        ("turkish", "şehirleri", "ŞEHİRLERİ"),
+        ("swedish", "år", "ÅR"),
+    ],
+)
+def test_accents_are_folded_under_a_language_too(load, language, written, typed):
+    docs = load({1: written, 2: "other"}, language=language)
+    assert keys(docs, match(typed, operator="and")) == [1]
 
 
 def test_own_stop_words_and_synonyms(load):
@@ -173,6 +201,31 @@ def test_the_last_word_may_be_unfinished(load):
     docs = load({1: "theory of sets", 2: "set theatre", 3: "the set"}, language="english")
     assert keys(docs, match("set theo", operator="and", prefix=True)) == [1]
     assert sorted(keys(docs, match("the", prefix=True))) == [1, 2]
+
+
+def test_a_prefix_keeps_matching_past_the_stem(load):
+    docs = load({1: "shopping", 2: "international", 3: "carpet", 4: "car"}, language="english")
+    for key, word in (1, "shopping"), (2, "international"), (3, "carpet"):
+        for end in range(4, len(word) + 1):
+            assert keys(docs, match(word[:end], prefix=True)) == [key], word[:end]
+
+
+def test_a_negative_never_raises_a_row(load):
+    docs = load(dict(enumerate(["a"] * 60 + ["a b c d x x x"] * 2 + ["a x"] * 500)))
+    query = Boost(match("a"), Boost(match("b"), match("c d e", boost=2)))
+    assert pairs(docs.search(query, k=1000)) == pairs(docs.search(match("a"), k=1000))
+    for _ in range(5):
+        query = Boost(match("a", boost=1e9), query, 1e9)
+    everything = docs.search(query, k=1000)
+    assert len(everything.keys) == 562 and all(map(math.isfinite, everything.scores))
+    assert pairs(docs.search(query, k=1)) == pairs(everything)[:1]
+
+
+@pytest.mark.parametrize("slop", [0, 1])
+def test_a_slow_phrase_ends_with_its_deadline(load, slop):
+    docs = load({1: "b " + "0 " * 500_000})
+    with pytest.raises(DeadlineExceeded):
+        docs.search(phrase("0 " * 1000 + "b", slop=slop), timeout=0.01)
 
 
 def test_pruning_uses_the_statistics_of_all_segments(load):

@@ -42,8 +42,10 @@ def test_bulk_equals_classic(collection, monkeypatch, clauses, k):
     assert list(map(pairs, bulk)) == list(map(pairs, classic))
 
 
-def test_docs_past_sixteen_bits_equal_the_oracle(collection, rows):
-    oracle = Oracle(rows.to_pylist())
+def test_docs_past_sixteen_bits_equal_the_oracle(embedded_db, name, rows):
+    collection = embedded_db.create_collection(name, rows, "id", [TextIndex("body")])
+    collection.delete(keys=rows["id"][:7000])
+    oracle = Oracle(rows[7000:].to_pylist())
     rare, middling, common = (corpora.VOCABULARY[i] for i in (299, 60, 9))
     for query in (
         Match(f"{rare} {middling}", "body"),

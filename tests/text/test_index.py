@@ -1,5 +1,6 @@
 """The stored index against its rows: every posting, position and bound."""
 
+import hashlib
 import random
 from collections import defaultdict
 
@@ -14,7 +15,7 @@ from certa_core.snapshot import BuildJob
 from certa_core.text import build
 from certa_core.text.bm25 import Norms, norms_for
 from certa_core.text.index import threads
-from certa_core.text.index.format import GROUP_POSTINGS, LARGE, SegmentIndex
+from certa_core.text.index.format import GROUP_POSTINGS, LARGE, VERSION, SegmentIndex
 from certa_core.text.index.positions import position_at, seek_positions
 from certa_core.text.index.postings import Postings, frequency_at, locate, open_postings
 from certa_model.call import Call
@@ -108,6 +109,13 @@ def test_decoding_whole_groups_gives_the_same_positions(texts):
     assert decoded == [
         position for term in occurrences_by_term(texts, data) for _, position in term
     ]
+
+
+def test_other_bytes_need_another_version():
+    """Stored indexes of the same VERSION are trusted, and with another hash would find nothing."""
+    arrays = built([f"Café {'x' * (i % 40)} w{i % 9} {i}" for i in range(3000)]).arrays
+    digest = hashlib.sha256(b"".join(arrays[name].tobytes() for name in sorted(arrays)))
+    assert (VERSION, digest.hexdigest()[:12]) == (2, "014ca5743c82")
 
 
 def test_threads_build_the_same_bytes(texts, monkeypatch):

@@ -5,7 +5,6 @@ from copy import copy
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from certa_core.masks import Bitmap, pack_bitmap, unpack_bitmap
@@ -13,11 +12,8 @@ from certa_core.native.layout import Span, Struct, i32
 from certa_core.snapshot import IndexData, Segment, Snapshot
 from certa_core.text.analysis.analyzer import Analyzer, analyzer_for
 from certa_core.text.bm25 import Norms, norms_for
-from certa_core.text.index.dictionary import find_terms
 from certa_core.text.index.format import SegmentIndex
-from certa_core.text.index.invert import count_rows
-from certa_core.text.index.tokenize import string_buffers, tokenize
-from certa_model.call import Call
+from certa_core.text.index.removal import terms_of_rows
 from certa_model.indexes import TextIndex
 
 
@@ -39,6 +35,7 @@ class Field(Struct):
     row_count: int
     average_length: float
     k1: float
+    is_stemmed: bool
     norms: Norms
 
 
@@ -95,13 +92,14 @@ class OpenedText:
             row_count=row_count,
             average_length=average,
             k1=self.index.k1,
+            is_stemmed=self.index.language is not None,
             norms=norms_for(self.index.k1, self.index.b, average),
         )
 
     def _under_bitmap(
         self, state: _LiveSegment, segment: Segment, live: Bitmap | None
     ) -> _LiveSegment:
-        """Analyse only the rows whose fate differs. An older snapshot brings some back."""
+        """Count only the rows whose fate differs. An older snapshot brings some back."""
         before, after = (
             pack_bitmap(np.ones(segment.row_count, np.bool_)) if bitmap is None else bitmap
             for bitmap in (state.live, live)
@@ -113,15 +111,16 @@ class OpenedText:
         else:
             deleted_df = state.deleted_df.copy()
         for changed, sign in (before & ~after, 1), (after & ~before, -1):
-            if not changed.any():
-                continue
-            rows = _rows_in(segment.column(self.index.column), changed)
-            tokens = tokenize(rows, self.analyzer, Call())
-            terms = np.empty(len(tokens.terms), np.int64)
-            find_terms(index, *string_buffers(tokens.terms), terms)
-            deleted_df[terms] += sign * count_rows(tokens)
-            row_count -= sign * int(np.count_nonzero(tokens.lengths))
-            total_length -= sign * int(tokens.lengths.sum())
+            if len(rows := _rows_in(changed)):
+                terms, counts = terms_of_rows(
+                    index, self.analyzer, segment, self.index.column, rows
+                )
+                deleted_df[terms] += sign * counts
+                docs = np.asarray(index.docs)[rows]
+                docs = docs[docs < index.doc_count]
+                lengths = np.asarray(index.lengths)[docs >> index.group_shift]
+                row_count -= sign * len(docs)
+                total_length -= sign * int(lengths.sum(dtype=np.int64))
         return replace(
             state,
             part=Part(has_words=True, index=index, deleted_df=deleted_df),
@@ -143,11 +142,8 @@ def _whole_segment(data: IndexData | None) -> _LiveSegment:
     )
 
 
-def _rows_in(column: pa.ChunkedArray, bitmap: Bitmap) -> pa.ChunkedArray:
-    """Filter a column, touching only the chunks and words that have a row to give."""
+def _rows_in(bitmap: Bitmap) -> NDArray[np.int64]:
+    """Unpack only the words that have a row to give."""
     words = np.flatnonzero(bitmap)
     bits = np.flatnonzero(unpack_bitmap(bitmap[words], 64 * len(words)))
-    chunks, rows = np.divmod(64 * words[bits >> 6] + (bits & 63), len(column.chunk(0)))
-    numbers, firsts = np.unique(chunks, return_index=True)
-    shares = zip(numbers.tolist(), np.split(rows, firsts[1:]), strict=True)
-    return pa.chunked_array([column.chunk(number).take(share) for number, share in shares])
+    return 64 * words[bits >> 6] + (bits & 63)

@@ -4,7 +4,6 @@ import hashlib
 import threading
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -29,14 +28,6 @@ _REMEMBERED_WORDS = 20_000
 _LONGEST_REMEMBERED_WORD_BYTES = 64
 
 
-class Token(NamedTuple):
-    """A word at `[start:stop]` of a text's UTF-8. Its term is empty if the word is dropped."""
-
-    start: int
-    stop: int
-    term: str
-
-
 class Analyzer:
     def __init__(
         self, language: str | None, stops: Sequence[str] | None, synonyms: Sequence[Sequence[str]]
@@ -47,13 +38,22 @@ class Analyzer:
         self._thread = threading.local()
         if stops is None:
             stops = list(stop_words(language)) if language else []
-        self._stop_words = frozenset(map(fold_case, stops))
+        # As typed with and without accents. A word that only folds to one is kept: Swedish "år"
+        # (year) is not "är" (is).
+        listed = set(map(fold_case, stops))
+        self._stop_words = frozenset(listed | set(map(fold_accents, listed)))
         self._synonyms = self._join_synonyms(synonyms)
         self._only_folds = not (language or self._stop_words or self._synonyms)
         self._remembered_term = lru_cache(_REMEMBERED_WORDS)(self._term_of_bytes)
         # Stemmers and stop words come from libraries, and an upgrade may change them.
         rules = (language and Stemmer.version(), sorted(self._stop_words))
         self.fingerprint = hashlib.sha256(repr(rules).encode()).hexdigest()[:16]
+
+    def analyses_as(self, other: "Analyzer") -> bool:
+        mine, theirs = (
+            (each._language, each._stop_words, each._synonyms) for each in (self, other)
+        )
+        return mine == theirs
 
     def term(self, word: str) -> str:
         """Return a word's term, or "" if it is dropped."""
@@ -72,10 +72,6 @@ class Analyzer:
             return lowered
         folded = pa.array(map(self.term, words.filter(foreign).to_pylist()), pa.large_string())
         return pc.replace_with_mask(lowered, foreign, folded)
-
-    def tokens(self, text: bytes) -> list[Token]:
-        """Return every word of a text. A word's position is its place in the list."""
-        return [Token(*bounds, self._quick_term(text[slice(*bounds)])) for bounds in _words(text)]
 
     def lines(self, texts: Sequence[str], prefix: bool = False) -> bytes:
         """Return a line for each query text. With `prefix`, a lone stop word is kept."""
@@ -98,12 +94,15 @@ class Analyzer:
         return self.term(word.decode())
 
     def _stem(self, folded: str) -> str:
+        """Accents go first, or a word typed without them could get another stem."""
+        bare = _without_accents(folded)
         if self._language:
             # A stemmer holds state, so each thread has its own.
             if (stemmer := getattr(self._thread, "stemmer", None)) is None:
                 stemmer = self._thread.stemmer = Stemmer.Stemmer(self._language, 0)
-            folded = stemmer.stemWord(folded) or folded
-        return folded if folded.isascii() and folded.isalnum() else fold_accents(folded)
+            # Some stemmers put accents back.
+            return _without_accents(stemmer.stemWord(bare) or bare)
+        return bare
 
     def _join_synonyms(self, groups: Sequence[Sequence[str]]) -> dict[str, str]:
         """Map each term to one that stands for its group. Groups that share a word are one."""
@@ -125,6 +124,10 @@ class Analyzer:
         return {term: leader(term) for term in joined}
 
 
+def _without_accents(word: str) -> str:
+    return word if word.isascii() and word.isalnum() else fold_accents(word)
+
+
 def _words(text: bytes) -> Iterator[tuple[int, int]]:
     bounds = np.empty(len(text) + 2, np.int64)
     numbers = iter(bounds[: find_words(text, character_classes(), bounds)].tolist())
@@ -132,7 +135,6 @@ def _words(text: bytes) -> Iterator[tuple[int, int]]:
 
 
 def analyzer_for(index: TextIndex) -> Analyzer:
-    """Return the same object for indexes that analyse alike."""
     stops = None if index.stop_words is None else tuple(index.stop_words)
     return _shared_analyzer(index.language, stops, tuple(map(tuple, index.synonyms)))
 

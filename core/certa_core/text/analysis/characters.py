@@ -26,16 +26,22 @@ _UNSPACED_RANGES = (
 )
 # The soft hyphen, the joiners and the half-width voicing marks sit inside words.
 _OTHER_MARKS = [0x00AD, 0x200C, 0x200D, 0x2060, 0xFF9E, 0xFF9F]
+# Symbols that fold to letters. Text from PDF files often has a radical in place of its character.
+_CIRCLED_LETTERS, _RADICALS = slice(0x24B6, 0x24EA), slice(0x2F00, 0x2FD6)
 
-# Accents of Latin, Greek and Cyrillic, the optional vowel points of Hebrew and Arabic, and what is
-# invisible. Other marks, such as Indic vowel signs and kana voicing, tell words apart and stay.
-_DROPPED = re.compile(
+_INVISIBLE = re.compile("[\u00ad\u200c\u200d\u2060\ufe00-\ufe0f]")
+# Accents of Latin, Greek and Cyrillic, and the optional vowel points of Hebrew and Arabic. Other
+# marks tell words apart and stay: Indic vowel signs, kana voicing, and those of й, ў and ї.
+_ACCENTS = re.compile(
+    "(?!(?<=[иу])\u0306|(?<=і)\u0308)"
     "[\u0300-\u036f\u1ab0-\u1aff\u1dc0-\u1dff\u20d0-\u20ff\ufe20-\ufe2f\u0591-\u05c7"
-    "\u0610-\u061a\u0640\u064b-\u065f\u0670\u00ad\u200c\u200d\u2060\ufe00-\ufe0f ]"
+    "\u0610-\u061a\u0640\u064b-\u065f\u0670 ]"
 )
-# Letters that people type without their stroke or as a pair, but that Unicode does not decompose.
+# Letters that people type in more than one way, but that Unicode does not decompose.
 _PLAIN_LETTERS = str.maketrans(
     {"æ": "ae", "œ": "oe", "ø": "o", "đ": "d", "ð": "d", "ħ": "h", "ı": "i", "ł": "l", "þ": "th"}
+    | {"\u06a9": "\u0643", "\u06cc": "\u064a"}  # Persian kaf and yeh
+    | {chr(zero + digit): str(digit) for zero in (0x0660, 0x06F0) for digit in range(10)}
 )
 
 
@@ -49,14 +55,18 @@ def character_classes() -> NDArray[np.uint8]:
         script = classes[first : last + 1]
         script[script == LETTER] = UNSPACED
     classes[_OTHER_MARKS] = MARK
+    classes[_CIRCLED_LETTERS], classes[_RADICALS] = LETTER, UNSPACED
     return classes
 
 
 def fold_case(word: str) -> str:
-    """Fold case and compatibility forms, and keep the accents that stemmers look at."""
-    return unicodedata.normalize("NFKC", unicodedata.normalize("NFKD", word).casefold())
+    """Fold case and compatibility forms, and keep the accents."""
+    if word.isascii():
+        return word.lower()
+    visible = _INVISIBLE.sub("", word)
+    return unicodedata.normalize("NFKC", unicodedata.normalize("NFKD", visible).casefold())
 
 
 def fold_accents(word: str) -> str:
-    bare = _DROPPED.sub("", unicodedata.normalize("NFD", word))
+    bare = _ACCENTS.sub("", unicodedata.normalize("NFD", word))
     return unicodedata.normalize("NFC", bare).translate(_PLAIN_LETTERS)

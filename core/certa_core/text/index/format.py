@@ -34,8 +34,9 @@ from certa_core.native.bits import bit_length
 from certa_core.native.compiler import inline
 from certa_core.native.layout import Span, Struct, f32, i32, i64, u8, u32
 
-# Raised whenever this layout or the analysis of text changes. Older indexes are then rebuilt.
-VERSION = 1
+# Raised whenever this layout, the hash of terms or the analysis of text changes. Older indexes are
+# then rebuilt.
+VERSION = 2
 
 TINY_POSTINGS = 32
 # Above one doc in 32, a bitmap with ranks is about as small as a list, and faster.
@@ -62,7 +63,7 @@ class SegmentIndex(Struct):
     zone_shift: int
     zone_count: int
     built_average: float
-    lengths: Span[f32]
+    lengths: Span[i32]
     rows: Span[i32]
     docs: Span[i32]
     term_text: Span[u8]
@@ -117,4 +118,4 @@ def block_bytes(index: SegmentIndex, count: int) -> int:
 
 @inline
 def doc_length(index: SegmentIndex, doc: int) -> float:
-    return index.lengths[doc >> index.group_shift]
+    return f32(index.lengths[doc >> index.group_shift])

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from certa_core.native.compiler import inline, kernel
-from certa_core.native.layout import Span, Struct, f32, i32, i64
+from certa_core.native.layout import Span, Struct, i32, i64
 from certa_core.native.memory import prefetch
 from certa_core.text.index.format import ELEMENT_GAP
 from certa_core.text.index.threads import even_cuts, in_threads, thread_count
@@ -26,7 +26,7 @@ class DocOrder(NamedTuple):
 
     doc_count: int
     group_shift: int
-    lengths: NDArray[np.float32]
+    lengths: NDArray[np.int32]
     rows: NDArray[np.int32]
     docs: NDArray[np.int32]
 
@@ -55,7 +55,7 @@ def order_docs(row_lengths: NDArray[np.int32]) -> DocOrder:
         doc_count = int((-(-counts >> group_shift)).sum()) << group_shift
         if doc_count - (doc_count >> 3) <= counts.sum():
             break
-    lengths = np.ones((doc_count >> group_shift) + 1, np.float32)
+    lengths = np.ones((doc_count >> group_shift) + 1, np.int32)
     rows, docs = np.full(doc_count, -1, np.int32), np.empty(len(row_lengths), np.int32)
     _number_docs(row_lengths, rows_by_length, group_shift, lengths, rows, docs)
     return DocOrder(doc_count, group_shift, lengths, rows, docs)
@@ -66,7 +66,7 @@ def _number_docs(
     row_lengths: Span[i32],
     rows_by_length: Span[i64],
     group_shift: int,
-    lengths: Span[f32],
+    lengths: Span[i32],
     rows: Span[i32],
     docs: Span[i32],
 ) -> None:

@@ -130,7 +130,7 @@ def _read_words(
     ends = np.zeros(sum(strings.most_tokens for strings in slices) + 1, np.int64)
     vocabulary = _Vocabulary(token_count=first_token, text=text, ends=ends, stream=stream)
     table, classes = (
-        np.zeros(_SLOT_SIZE * min(2 * len(ends), 1 << 17), np.int64),
+        np.zeros(_SLOT_SIZE * min(2 * (len(ends) + _WORDS_AHEAD), 1 << 17), np.int64),
         character_classes(),
     )
     for strings in slices:
@@ -158,25 +158,21 @@ def _read_rows(
     starts: Span[i64],
     stops: Span[i64],
 ) -> tuple[int, int]:
-    """Read rows until one might overfill the table. Return that row and the count of words."""
-    stream, at = vocabulary.stream, vocabulary.token_count
-    row = first_row
-    while row < len(rows) - 1:
-        first, last = rows[row], rows[row + 1]
-        most_words = (ends[last] - ends[first]) // 2 + last - first
-        if 2 * _SLOT_SIZE * (vocabulary.count + most_words) > len(table):
-            break
-        starts[row] = at
-        for string in range(first, last):
-            if string > first:
+    """Read rows until the table is too full for one. Return that row and the count of words."""
+    stream = vocabulary.stream
+    for row in range(first_row, len(rows) - 1):
+        at = starts[row] = vocabulary.token_count
+        for string in range(rows[row], rows[row + 1]):
+            if string > rows[row]:
                 stream[at] = ELEMENT_END
                 at += 1
             start, end = ends[string], ends[string + 1]
-            at += _read_string(vocabulary, table, classes, text, start, end, stream[at:])
-        stops[row] = at
-        row += 1
-    vocabulary.token_count = at
-    return row, vocabulary.count
+            count = _read_string(vocabulary, table, classes, text, start, end, stream[at:])
+            if count < 0:
+                return row, vocabulary.count
+            at += count
+        stops[row] = vocabulary.token_count = at
+    return len(rows) - 1, vocabulary.count
 
 
 @inline
@@ -189,10 +185,12 @@ def _read_string(
     end: int,
     numbers: Span[i32],
 ) -> int:
-    """Write the numbers of the words in `text[at:end]`, and return how many there are."""
+    """Write the numbers of the words in `text[at:end]`. Return how many, or -1 for a full table."""
     starts, stops = stack(i64, _WORDS_AHEAD), stack(i64, _WORDS_AHEAD)
     slots, count = stack(i64, _WORDS_AHEAD), 0
     while at < end:
+        if 2 * _SLOT_SIZE * (vocabulary.count + _WORDS_AHEAD) > len(table):
+            return -1
         found = 0
         while found < _WORDS_AHEAD:
             start, at = next_word(text, at, end, classes)

@@ -18,14 +18,16 @@ from certa_core.text.index.dictionary import (
     terms_before,
 )
 from certa_core.text.opened import Field, Part
-from certa_core.text.query.clause import AUTO_FUZZINESS, Node, Word
+from certa_core.text.query.clause import AUTO_FUZZINESS, Node, Term, Word
 from certa_core.text.query.edits import TOO_FAR, decode_all, edits_between
-from certa_core.text.query.statistics import live_df
+from certa_core.text.query.statistics import live_df, look_up
 
 _LANES = 32
 _LETTERS = (1 << SIGNATURE_LETTERS) - 1
 # "auto" allows one edit from the first of these lengths on, and two from the second.
 _ONE_EDIT_LENGTH, _TWO_EDITS_LENGTH = 3, 6
+# In bytes.
+_SHORTEST_STEM, _LONGEST_ENDING = 3, 10
 
 
 class NearTerm(Struct):
@@ -67,7 +69,22 @@ def near_terms(arena: Arena, field: Field, node: Node, word: Word, most: int) ->
             _search_segment(arena, part, pattern, found, most)
         if found.count:
             merged = _merge(arena, merged, found.terms[: found.count])
+    if len(merged) == 0 and word.is_prefix and field.is_stemmed:
+        return _longest_stem(arena, field, word.text)
     return merged
+
+
+@inline
+def _longest_stem(arena: Arena, field: Field, typed: Span[u8]) -> Span[NearTerm]:
+    """A word typed past its stem, such as "shoppi", begins no term. Find one that begins it."""
+    term, found = take(arena, Term, 1)[0], take(arena, NearTerm, 1)
+    for end in range(len(typed) - 1, max(_SHORTEST_STEM, len(typed) - _LONGEST_ENDING) - 1, -1):
+        term.text = typed[:end]
+        look_up(arena, field, term)
+        if term.df:
+            found[0].text, found[0].df, found[0].edits = term.text, term.df, 1
+            return found
+    return found[:0]
 
 
 @inline

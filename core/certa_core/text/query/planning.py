@@ -136,6 +136,8 @@ class Shaper:
     def __init__(self, analyzer_of: Callable[[Leaf], Analyzer]) -> None:
         self._analyzer_of = analyzer_of
         self._word_count = 0
+        # A lone MultiMatch comes here for its later pages, which must be allowed as its first was.
+        self._is_nested = False
         self.lines: list[bytes] = []
 
     def shape(self, query: TextQuery) -> Leaf | Group | None:
@@ -163,13 +165,15 @@ class Shaper:
     def _children(
         self, role: int, queries: Sequence[TextQuery], scale: float = 1.0
     ) -> list[tuple[int, float, Leaf | Group]]:
+        self._is_nested = True
         return [(role, scale, shape) for shape in map(self.shape, queries) if shape is not None]
 
     def _combined(self, query: MultiMatch) -> Group | None:
-        leaves = leaves_of(query)
+        leaves, self._is_nested = leaves_of(query), True
         if query.fuzziness:
             raise InvalidArgument("combined fields take no fuzziness; leave one of the two out")
-        if len({self._analyzer_of(leaf) for leaf in leaves}) > 1:
+        first, *others = map(self._analyzer_of, leaves)
+        if not all(other is first or other.analyses_as(first) for other in others):
             raise InvalidArgument(
                 "combined fields must have the same language, stop words and synonyms"
             )
@@ -196,7 +200,7 @@ class Shaper:
         if not line.strip(b" " + GAP.encode()):
             return False
         self._word_count += len(line.split())
-        if self._word_count > MAX_TOTAL_WORDS:
+        if self._is_nested and self._word_count > MAX_TOTAL_WORDS:
             raise InvalidArgument(
                 f"a query may have at most {MAX_TOTAL_WORDS:,} words, counted once in each field"
             )

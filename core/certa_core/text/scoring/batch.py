@@ -8,7 +8,7 @@ from certa_core.native.bits import bit_at, count_ones, low_bits, lowest_one
 from certa_core.native.compiler import inline, step
 from certa_core.native.lanes import Lanes, blend, compress, convert, load, maximum, splat, store
 from certa_core.native.layout import Span, Struct, f32, i32, i64, u8, u64
-from certa_core.native.memory import Arena, take
+from certa_core.native.memory import Arena, reinterpret, take
 from certa_core.text.bm25 import length_norm, term_score
 from certa_core.text.index.format import LARGE
 from certa_core.text.index.postings import (
@@ -112,14 +112,14 @@ def _flag_frequencies(batch: Batch, postings: Postings) -> None:
 
 @step
 def gather_norms(batch: Batch, scorer: Scorer) -> None:
-    docs, norms = batch.docs, batch.norms
+    docs, gathered = batch.docs, reinterpret(batch.norms, i32)
     lengths, shift = scorer.index.lengths, scorer.index.group_shift
-    # Lanes past the end are computed too, and stray bits there could be slow denormals.
-    store(norms, batch.count, splat(1, f32, LANES))
+    # Lanes past the end are computed too, and stray bits there could give slow denormals.
+    store(gathered, batch.count, splat(1, i32, LANES))
     for i in range(batch.count):
-        norms[i] = lengths[docs[i] >> shift]
+        gathered[i] = lengths[docs[i] >> shift]
     for at in range(0, batch.count, LANES):
-        store(norms, at, length_norm(scorer.norms, load(norms, at, LANES)))
+        store(batch.norms, at, length_norm(scorer.norms, convert(load(gathered, at, LANES), f32)))
 
 
 @step

@@ -11,7 +11,7 @@ from certa_core.native.memory import Arena, take
 from certa_core.text.query.clause import BEST, COMBINE, LEAF, MUST, MUST_NOT, SHOULD, SUM
 from certa_core.text.scoring.batch import BATCH_ROOM, Batch, new_batch, score_docs
 from certa_core.text.scoring.branches import Branch
-from certa_core.text.scoring.matches import keep_true_matches
+from certa_core.text.scoring.matches import Search, keep_true_matches
 
 NO_MATCH = -math.inf
 # Keeps a frequency finite when it is recovered from a saturated score.
@@ -48,24 +48,23 @@ def new_evaluation(arena: Arena, branches: Span[Branch]) -> Evaluation:
 
 
 @step
-def evaluate(
-    arena: Arena, evaluation: Evaluation, batch: Batch, driver: int, floor: float
-) -> Span[f32]:
-    """Return the root's scores for a driving leaf's matches. Only those still `alive` count."""
+def evaluate(search: Search, evaluation: Evaluation, driver: int, floor: float) -> Span[f32]:
+    """Return the root's scores for `rows`, of which only those still `alive` count.
+
+    They are the matches of the leaf `driver` in the search's batch, or any rows if that is -1.
+    """
     branches, root = evaluation.branches, evaluation.branches[len(evaluation.branches) - 1]
-    evaluation.count = batch.count
-    for i in range(batch.count):
-        evaluation.rows[i] = branches[driver].scorer.index.rows[batch.docs[i]]
+    for i in range(evaluation.count):
         evaluation.alive[i] = 1
     hope = root.children_bound
     for number in range(len(branches)):
         branch = branches[number]
         level = evaluation.levels[branch.node.depth]
         if number == driver:
-            for i in range(batch.count):
-                level.scores[i] = batch.scores[i] * branch.node.boost
+            for i in range(evaluation.count):
+                level.scores[i] = search.batch.scores[i] * branch.node.boost
         elif branch.node.kind == LEAF:
-            _score_leaf(arena, evaluation, branch, level.scores)
+            _score_leaf(search, evaluation, branch, level.scores)
         else:
             _close(evaluation, number, driver, level)
         if branch.node.depth:
@@ -84,7 +83,7 @@ def _keep_reaching(evaluation: Evaluation, scores: Span[f32], floor: float) -> N
 
 
 @step
-def _score_leaf(arena: Arena, evaluation: Evaluation, leaf: Branch, scores: Span[f32]) -> None:
+def _score_leaf(search: Search, evaluation: Evaluation, leaf: Branch, scores: Span[f32]) -> None:
     for i in range(evaluation.count):
         scores[i] = NO_MATCH
     if len(leaf.scorer.words) == 0:
@@ -95,7 +94,7 @@ def _score_leaf(arena: Arena, evaluation: Evaluation, leaf: Branch, scores: Span
         count += evaluation.alive[i]
     batch.count = count
     score_docs(batch, leaf.scorer, f32(0))
-    keep_true_matches(arena, batch, leaf.scorer)
+    keep_true_matches(search, batch, leaf.scorer)
     # Thinning keeps the order, so one pass finds each match's row again.
     i = 0
     for match in range(batch.count):
@@ -111,7 +110,9 @@ def _close(evaluation: Evaluation, number: int, driver: int, level: _Level) -> N
     branch = branches[number]
     for i in range(evaluation.count):
         if branch.node.kind == BEST:
-            is_lost = branches[driver].node.parent == number and tallies[i] != driver
+            is_lost = (
+                driver >= 0 and branches[driver].node.parent == number and tallies[i] != driver
+            )
             if scores[i] > NO_MATCH and (is_lost or branches[tallies[i]].is_spent):
                 evaluation.alive[i] = 0
         elif tallies[i] < branch.node.minimum:
@@ -139,8 +140,11 @@ def _join_parent(evaluation: Evaluation, number: int, own: Span[f32]) -> None:
         elif node.role == SHOULD:
             scores[i] += _scaled_frequency(own[i], node.scale) if kind == COMBINE else own[i]
             tallies[i] += 1
+        elif node.role == MUST_NOT:
+            scores[i] = NO_MATCH
         else:
-            scores[i] = NO_MATCH if node.role == MUST_NOT else scores[i] - node.scale * own[i]
+            # A negative that is itself a Boost may score below zero, which must not raise the row.
+            scores[i] -= node.scale * max(own[i], f32(0))
         if matches and branch.is_spent and kind != BEST:
             evaluation.alive[i] = 0
 

@@ -109,7 +109,7 @@ def next_matches(search: Search, source: Source, raw_floor: float) -> bool:
             break
         if batch.count and len(source.allowed.bitmap) and not source.masks_first:
             keep_allowed(batch, scorer.index.rows, source.allowed.bitmap)
-        keep_true_matches(search.arena, batch, scorer)
+        keep_true_matches(search, batch, scorer)
         if batch.count:
             return True
     return False
@@ -125,11 +125,11 @@ def _choose_for_other_words(arena: Arena, source: Source, floor: float) -> None:
 
 
 @step
-def keep_true_matches(arena: Arena, batch: Batch, scorer: Scorer) -> None:
+def keep_true_matches(search: Search, batch: Batch, scorer: Scorer) -> None:
     """Apply the conditions that scoring does not: enough of the words, and a phrase's order."""
     node = scorer.clause.node
     if batch.count and node.is_phrase and len(scorer.clause.slots) > 1:
-        keep_phrases(arena, batch, scorer)
+        keep_phrases(search.arena, batch, scorer, search.call)
     if batch.count and node.minimum > 1:
         for i in range(batch.count):
             batch.tallies[i] = 0

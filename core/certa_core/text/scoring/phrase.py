@@ -1,16 +1,19 @@
 """Checks that candidates, which have every word of a phrase, have them in the right places."""
 
 from certa_core.native.compiler import inline, step
+from certa_core.native.deadline import should_stop
 from certa_core.native.layout import Span, Struct, i64
 from certa_core.native.memory import Arena, take
 from certa_core.text.index.positions import position_at, seek_positions
 from certa_core.text.index.postings import Postings, frequency_at, locate
 from certa_core.text.scoring.batch import Batch, keep_flagged
 from certa_core.text.scoring.scorer import Scorer, WordPostings
+from certa_model.call import Call
 
 # A candidate's tally has a bit for each place at which the phrase may still start, but that the
 # top bit stands for all places from there on.
 _FAR_START = 63
+_STARTS_PER_CHECK = 256
 
 
 class _Positions(Struct):
@@ -18,7 +21,7 @@ class _Positions(Struct):
 
 
 @step
-def keep_phrases(arena: Arena, batch: Batch, scorer: Scorer) -> None:
+def keep_phrases(arena: Arena, batch: Batch, scorer: Scorer, call: Call) -> None:
     starts = batch.tallies
     for i in range(batch.count):
         starts[i] = -1
@@ -29,12 +32,12 @@ def keep_phrases(arena: Arena, batch: Batch, scorer: Scorer) -> None:
             narrowed = False
             continue
         for slot in scorer.clause.slots:
-            if slot.word == word:
+            if slot.word == word and not should_stop(call):
                 _narrow_starts(batch, scorer.words[word].postings[0], slot.offset)
     for i in range(batch.count):
         is_certain = narrowed and starts[i] << 1 != 0
         batch.flags[i] = is_certain or (
-            starts[i] != 0 and _has_phrase(arena, scorer, batch.docs[i])
+            starts[i] != 0 and _has_phrase(arena, scorer, batch.docs[i], call)
         )
     keep_flagged(batch, True)
 
@@ -56,7 +59,7 @@ def _narrow_starts(batch: Batch, postings: Postings, offset: int) -> None:
 
 
 @step
-def _has_phrase(arena: Arena, scorer: Scorer, doc: int) -> bool:
+def _has_phrase(arena: Arena, scorer: Scorer, doc: int, call: Call) -> bool:
     mark, slots = arena.used, scorer.clause.slots
     positions = take(arena, _Positions, len(scorer.words))
     for word in range(len(scorer.words)):
@@ -65,11 +68,13 @@ def _has_phrase(arena: Arena, scorer: Scorer, doc: int) -> bool:
     for i in range(len(slots)):
         cursors[i] = 0
     longest = slots[len(slots) - 1].offset + scorer.clause.node.slop
-    found = False
+    found, tried = False, 0
     # Taking each word at its earliest place gives the shortest phrase from a start. Those places
     # only move forwards as the start does.
     for start in positions[slots[0].word].sorted:
-        place = start
+        if (tried + 1) % _STARTS_PER_CHECK == 0 and should_stop(call):
+            break
+        place, tried = start, tried + 1
         for i in range(1, len(slots)):
             earliest, mine = (
                 place + slots[i].offset - slots[i - 1].offset,

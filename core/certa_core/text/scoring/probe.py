@@ -96,4 +96,6 @@ def raise_floor(probe: Probe, precision: int) -> None:
         probe.floor = probe.ceiling
         for score in probe.scores[:kept]:
             probe.floor = min(probe.floor, score)
-    probe.count, probe.next_raise = kept, kept + 1 + probe.k // 4
+    # Raising the floor takes longer the more rows are held, so a large probe does it less often.
+    lag = probe.k // 4 if probe.k > LANES else 0
+    probe.count, probe.next_raise = kept, kept + 1 + lag

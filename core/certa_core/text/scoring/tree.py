@@ -9,6 +9,7 @@ import math
 
 from certa_core.masks import Allowed
 from certa_core.native.compiler import inline, kernel, step
+from certa_core.native.deadline import should_stop
 from certa_core.native.layout import Span, Struct, f32, i64, u8
 from certa_core.native.memory import Arena, take
 from certa_core.ranking import ROW_BITS, SegmentKeys, TopK, drain, new_top, offer
@@ -24,7 +25,13 @@ from certa_core.text.scoring.matches import (
     open_source,
 )
 from certa_core.text.scoring.scorer import best_possible, open_scorer, raw_floor, rounding
+from certa_core.text.scoring.wide import bound_rows, next_in_band
 from certa_model.call import Call
+
+# Once this many leaves have driven and as many are left, the query counts as wide.
+_MANY_LEAVES = 8
+# Each band of a wide query reaches this far down from the one before, and the last takes the rest.
+_BAND_RATIO, _MOST_BANDS = 0.8, 24
 
 
 class _Results(Struct):
@@ -81,25 +88,32 @@ def _search_segment(
             waiting[number] = branch.node.is_positive and len(branch.scorer.words) > 0
             words += len(branch.scorer.words)
     update_bounds(branches)
-    while branches[len(branches) - 1].can_match:
-        leaf = _cheapest(branches, waiting)
+    root, driven = branches[len(branches) - 1], 0
+    slack = rounding(words)
+    while root.can_match and root.bound * (1 + slack) >= results.top.floor:
+        leaf, waiting_count = _cheapest(branches, waiting)
         if leaf < 0:
+            break
+        if driven >= _MANY_LEAVES and waiting_count >= _MANY_LEAVES:
+            _search_wide(search, evaluation, waiting, slack, segment, results)
             break
         waiting[leaf], others = 0, bound_of_others(branches, leaf)
         if others >= 0:
-            margin = rounding(words) * (others + branches[leaf].bound)
+            margin = slack * (others + branches[leaf].bound)
             _drive(search, evaluation, leaf, others, margin, segment, results)
-            branches[leaf].is_spent = True
+            branches[leaf].is_spent, driven = True, driven + 1
             update_bounds(branches)
 
 
 @inline
-def _cheapest(branches: Span[Branch], waiting: Span[u8]) -> int:
-    best, fewest = -1, math.inf
+def _cheapest(branches: Span[Branch], waiting: Span[u8]) -> tuple[int, int]:
+    """Return the waiting leaf with the fewest matches, and how many are waiting."""
+    best, fewest, count = -1, math.inf, 0
     for number in range(len(branches)):
+        count += waiting[number]
         if waiting[number] and branches[number].scorer.most_matches < fewest:
             best, fewest = number, branches[number].scorer.most_matches
-    return best
+    return best, count
 
 
 @inline
@@ -117,11 +131,46 @@ def _drive(
     while next_matches(
         search, source, raw_floor(branch.clause, top.floor - others - margin, branch.gain)
     ):
-        scores = evaluate(search.arena, evaluation, search.batch, leaf, top.floor - margin)
+        evaluation.count = search.batch.count
         for i in range(evaluation.count):
-            row = evaluation.rows[i]
-            if evaluation.alive[i] and is_past_cursor(search, scores[i], segment, row):
-                _collect(results, scores[i], segment, row)
+            evaluation.rows[i] = branch.scorer.index.rows[search.batch.docs[i]]
+        _score_rows(search, evaluation, leaf, top.floor - margin, segment, results)
+
+
+@inline
+def _search_wide(
+    search: Search,
+    evaluation: Evaluation,
+    waiting: Span[u8],
+    slack: float,
+    segment: int,
+    results: _Results,
+) -> None:
+    row_count = len(results.top.keys[segment].values)
+    bounds, least = bound_rows(search, evaluation.branches, waiting, segment, row_count)
+    margin, band = slack * evaluation.branches[len(evaluation.branches) - 1].children_bound, 0
+    while least * (1 + slack) >= results.top.floor and band < _MOST_BANDS:
+        band = band + 1 if results.k else _MOST_BANDS
+        least, at = f32(least * _BAND_RATIO if band < _MOST_BANDS else 0), 0
+        while at < len(bounds) and not should_stop(search.call):
+            at = next_in_band(evaluation, bounds, at, least)
+            _score_rows(search, evaluation, -1, results.top.floor - margin, segment, results)
+
+
+@step
+def _score_rows(
+    search: Search,
+    evaluation: Evaluation,
+    driver: int,
+    floor: float,
+    segment: int,
+    results: _Results,
+) -> None:
+    scores = evaluate(search, evaluation, driver, floor)
+    for i in range(evaluation.count):
+        row = evaluation.rows[i]
+        if evaluation.alive[i] and is_past_cursor(search, scores[i], segment, row):
+            _collect(results, scores[i], segment, row)
 
 
 @inline
