@@ -74,6 +74,16 @@ def test_recall_holds_when_the_mask_removes_the_neighbourhood(large, removed):
     assert np.mean(recalls) >= 0.93
 
 
+@pytest.mark.parametrize("asked", [0.9, 0.95])
+def test_recall_holds_deeper_than_calibration_went(large, asked):
+    rng = np.random.default_rng(1)
+    allowed, queries = (
+        rng.choice(40_000, 20_000, replace=False),
+        clustered(rng, 40, 64, clusters=400),
+    )
+    assert large.recall(queries, 1000, allowed, recall=asked) >= asked - 0.01
+
+
 def test_a_batch_gives_what_single_searches_do(large):
     queries = clustered(np.random.default_rng(1), 21, 64, clusters=400) * 1.3
     for query, (keys, _) in zip(queries, large.search(queries, 10, recall=0.7), strict=True):

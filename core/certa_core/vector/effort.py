@@ -14,7 +14,7 @@ of BANDS of remoteness. Between lines, efforts are interpolated.
 import math
 
 from certa_core.native.compiler import step
-from certa_core.native.lanes import load, maximum, store
+from certa_core.native.lanes import load, store
 from certa_core.native.layout import Span, Struct, f32
 
 DEPTHS = (10, 100, 1000)
@@ -25,6 +25,9 @@ BANDS = 4
 CAUTION, PATIENCE, BEAM, WORK = range(4)
 LINE = 4
 ALL_BANDS = BANDS * LINE
+# Deeper lines rest on fewer trials, so each tenfold depth aims this many steps of recall higher.
+_DEEP_MARGIN = 0.5
+_CAUTION_PER_DECADE = 0.3
 
 
 class Effort(Struct):
@@ -41,18 +44,25 @@ class Effort(Struct):
 @step
 def choose_lines(table: Span[f32], recall: float, depth: float, lines: Span[f32]) -> float:
     """Write a line for each band, and return the least work among them."""
-    steps = -STEPS_PER_HALVING * math.log2(max(1 - recall, 1e-9))
-    higher, steps = steps >= RECALL_STEPS - 1, min(steps, RECALL_STEPS - 1.001)
     decades = math.log10(max(depth / DEPTHS[0], 1.0))
+    decades, beyond = min(decades, len(DEPTHS) - 1.0), max(0.0, decades - (len(DEPTHS) - 1))
+    steps = -STEPS_PER_HALVING * math.log2(max(1 - recall, 1e-9))
+    higher, steps = (
+        steps >= RECALL_STEPS - 1,
+        min(steps + decades * _DEEP_MARGIN, RECALL_STEPS - 1.001),
+    )
     lower, share = min(int(decades), len(DEPTHS) - 2), f32(steps - int(steps))
     near = table[(lower * RECALL_STEPS + int(steps)) * ALL_BANDS :]
     far = near[RECALL_STEPS * ALL_BANDS :]
     shallow = load(near, 0, ALL_BANDS) * (1 - share) + load(near, ALL_BANDS, ALL_BANDS) * share
     deep = load(far, 0, ALL_BANDS) * (1 - share) + load(far, ALL_BANDS, ALL_BANDS) * share
-    values = shallow + (deep - shallow) * (decades - lower)
-    store(lines, 0, maximum(values, deep) if decades > len(DEPTHS) - 1 else values)
-    least_work = lines[WORK]
-    for band in range(1, BANDS):
+    store(lines, 0, shallow + (deep - shallow) * (decades - lower))
+    least_work = math.inf
+    for band in range(BANDS):
+        # Beyond the deepest line, effort grows as the depth does, which errs on the safe side.
+        lines[band * LINE + CAUTION] += beyond * _CAUTION_PER_DECADE
+        for part in (PATIENCE, BEAM, WORK):
+            lines[band * LINE + part] += beyond * math.log(10)
         least_work = min(least_work, lines[band * LINE + WORK])
     # Calibration cannot vouch for a recall beyond the table.
     return math.inf if higher else math.exp(least_work)

@@ -69,7 +69,8 @@ def _free_slots(arena: Arena, count: int) -> Span[i64]:
 @step
 def restart_pool(pool: Pool, query: Query, allowance: int) -> None:
     pool.query, pool.bar, pool.allowance = query, kth_distance(pool.space, query), allowance
-    pool.size, pool.measured, pool.measured_count = 0, _free_slots(pool.arena, _FIRST_SLOTS), 0
+    pool.size = pool.added = pool.admitted = pool.measured_count = 0
+    pool.measured = _free_slots(pool.arena, _FIRST_SLOTS)
 
 
 @inline

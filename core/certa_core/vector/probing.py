@@ -10,6 +10,8 @@ from everything, with many partitions about as promising, goes on. Calibration f
 at which a recall is reached.
 """
 
+import math
+
 from certa_core.masks import Allowed
 from certa_core.native.compiler import inline, step
 from certa_core.native.deadline import should_stop
@@ -48,6 +50,7 @@ _PARTITION_ENTRIES = 32
 # A mask can lower the share of hits that a search may miss by at most this factor.
 _FAR_MISS_SHARE = 0.1
 _CAUTION_TOLERANCE = 0.25
+_CHANCE_DEVIATIONS = 2.5
 UNLIMITED = 1 << 60
 
 
@@ -179,6 +182,13 @@ def _start_queue(prober: Prober, probe: Probe) -> None:
     reaches[nearest] = GONE
 
 
+@inline
+def _refused_beyond_chance(pool: Pool, selectivity: float) -> float:
+    """Return how many more entries near the query the mask has refused than a random one would."""
+    deviation = math.sqrt(pool.added * (1 - selectivity) / selectivity)
+    return max(0.0, pool.added - pool.admitted / selectivity - _CHANCE_DEVIATIONS * deviation)
+
+
 @step
 def _deepen(prober: Prober, refused: float) -> bool:
     """Raise the effort, since the hits lie beyond rows that the mask has taken away.
@@ -200,24 +210,24 @@ def _probe(prober: Prober, query: Query, budget: float) -> None:
     weight = family.calibrated_rows / family.row_count
     at, queued, probed, scanned, first = 0, 1, 0, 0.0, reaches[0]
     next_round = _FIRST_ROUND * query.top.k / prober.selectivity
-    # Entries near the query that the mask refuses, beyond the share that it refuses anywhere.
     refused = 0.0
     query.needs_scan = prober.effort.work > budget
     while at < queued and not query.needs_scan:
         partition, reach = queue[at], reaches[at]
         first = min(first, reach)
-        useful = scanned - weight * max(0.0, refused)
+        useful = scanned - weight * refused
         if probed and _has_enough(prober, probed, useful, reach, first):
             break
         at += 1
         if at == queued:
             wanted = MOST_WANTED if probed else _FIRST_WANTED
             at, queued = 0, take_smallest(prober.reaches, wanted, queue, reaches)
-        pool.added = pool.admitted = 0
         count = _search_partition(prober, partition, reach, queue[at] if queued else partition)
-        refused += pool.added - pool.admitted / prober.selectivity
+        refused = _refused_beyond_chance(pool, prober.selectivity)
         if refused >= 1 and prober.recall and _deepen(prober, refused):
+            counted = pool.added, pool.admitted
             _search_partition(prober, partition, reach, partition)
+            pool.added, pool.admitted = counted
         scanned += weight * count + _PARTITION_ENTRIES
         probed += 1
         if scanned >= next_round or 0 < prober.nprobes <= probed:
