@@ -1,13 +1,12 @@
-"""Each language's stop words, from libraries that keep such lists.
+"""Each language's stop words.
 
-A dropped word cannot be searched for, so short lists come first: bm25s has Lucene's for English and
-Snowball's or NLTK's for eleven more. Stopwords ISO covers others with longer lists. Nepali,
-Serbian, Tamil and Yiddish are in neither, and drop nothing.
+A dropped word cannot be searched for, so only the short, standard lists are used: bm25s has
+Lucene's for English and Snowball's or NLTK's for eleven more. Other languages drop nothing.
 """
 
 from collections.abc import Iterable
 
-_SHORT_LISTS = {
+_LISTS = {
     "danish": "DANISH",
     "dutch": "DUTCH",
     "dutch_porter": "DUTCH",
@@ -23,39 +22,12 @@ _SHORT_LISTS = {
     "swedish": "SWEDISH",
     "turkish": "TURKISH",
 }
-_ISO_CODES = {
-    "arabic": "ar",
-    "armenian": "hy",
-    "basque": "eu",
-    "catalan": "ca",
-    "czech": "cs",
-    "esperanto": "eo",
-    "estonian": "et",
-    "finnish": "fi",
-    "greek": "el",
-    "hindi": "hi",
-    "hungarian": "hu",
-    "indonesian": "id",
-    "irish": "ga",
-    "lithuanian": "lt",
-    "persian": "fa",
-    "polish": "pl",
-    "romanian": "ro",
-    "sesotho": "st",
-}
 
 
 def stop_words(language: str) -> Iterable[str]:
     """Return the list for one of PyStemmer's languages, as written: not yet folded."""
-    if language in _SHORT_LISTS:
+    if language in _LISTS:
         from bm25s import stopwords
 
-        return tuple(getattr(stopwords, f"STOPWORDS_{_SHORT_LISTS[language]}"))
-    if language in _ISO_CODES:
-        import stopwordsiso
-
-        # An entry of several words would otherwise make a stop word of each of its words.
-        return sorted(
-            word for word in stopwordsiso.stopwords(_ISO_CODES[language]) if " " not in word
-        )
+        return tuple(getattr(stopwords, f"STOPWORDS_{_LISTS[language]}"))
     return ()
