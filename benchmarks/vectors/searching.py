@@ -21,10 +21,11 @@ _TARGET_RECALLS = (0.95, 0.99)
 _PEERS = (Scann, FaissHnsw, FaissIvf)
 # Lance takes milliseconds a query, so it gets fewer.
 _LANCE_QUERIES = 100
+# Its graphs take too long to build on the larger sets.
 _LANCE_BEST = {
     "fashion-mnist": ("IVF_SQ", "IVF_RQ", "IVF_HNSW_SQ"),
-    "word-vectors": ("IVF_SQ", "IVF_HNSW_SQ"),
-    "passages": ("IVF_RQ", "IVF_HNSW_SQ"),
+    "word-vectors": ("IVF_SQ",),
+    "passages": ("IVF_RQ",),
 }
 _KINDS = {
     "IVF_FLAT": ("none", "flat"),
@@ -157,7 +158,8 @@ def exact(half: Half) -> None:
         collection, metric = contender.collection_of(data), int(data.metric == "l2")
         flat = faiss.IndexFlat(data.base.shape[1], metric)
         flat.add(data.base)
-        for how, count, make in ("singly", 8, contender.single), ("batch", 200, contender.batch):
+        # FAISS multiplies matrices only from 128,000 query values on, so the batch is that large.
+        for how, count, make in ("singly", 8, contender.single), ("batch", 500, contender.batch):
             workload, certa = data.workload(half, 10, count), make(collection, 10, exact=True)
             assert workload.recall(certa) > 0.97  # the stored answers break ties their own way
             peer = partial(_search_flat, flat, 1 if how == "singly" else count)

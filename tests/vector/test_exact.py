@@ -34,12 +34,14 @@ def test_a_scan_equals_brute_force_with_ties_nulls_and_a_mask(metric, dtype, dim
 @pytest.mark.parametrize(
     ("scale", "offset"), [(1, 0), (0.01, 3e4), (1e-22, 0), (1e-40, 0), (1e18, 0), (1e37, 0)]
 )
-def test_the_bound_of_a_batch_never_loses_a_row(metric, scale, offset):
+def test_bounds_never_lose_a_row(metric, scale, offset):
     rng, store = np.random.default_rng(0), Store()
     rows = rng.normal(size=(1570, 40)) * rng.lognormal(size=(1570, 1)).clip(0, 5) * scale + offset
     store.add(rows[70:].astype(np.float32))
     together = store.search(rows[:70], 5, metric=metric)
-    for query, (keys, distances) in zip(rows[:70], together, strict=True):
+    unbounded = store.search(rows[:70], 1500, metric=metric)
+    for query, (keys, distances), every in zip(rows[:70], together, unbounded, strict=True):
+        assert keys.tolist() == every[0][:5].tolist()
         [(alone_keys, alone_distances)] = store.search([query], 5, metric=metric)
         assert keys.tolist() == alone_keys.tolist()
         assert distances.tobytes() == alone_distances.tobytes()

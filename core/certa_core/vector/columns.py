@@ -60,7 +60,7 @@ def has_vector(column: Column, row: int) -> bool:
 
 
 @inline
-def _stored_bytes(column: Column, row: int) -> Span[u8]:
+def stored_bytes(column: Column, row: int) -> Span[u8]:
     size = column.dimensions * column.item_bytes
     start = (row & ((1 << column.shift) - 1)) * size
     return column.chunks[row >> column.shift].values[start : start + size]
@@ -68,7 +68,7 @@ def _stored_bytes(column: Column, row: int) -> Span[u8]:
 
 @inline
 def prefetch_vector(column: Column, row: int) -> None:
-    stored = _stored_bytes(column, row)
+    stored = stored_bytes(column, row)
     for at in range(0, len(stored), CACHE_LINE_BYTES):
         prefetch(stored, at)
     prefetch(stored, len(stored) - 1)
@@ -77,7 +77,7 @@ def prefetch_vector(column: Column, row: int) -> None:
 @step
 def read_vector(column: Column, row: int, spare: Span[f32]) -> Span[f32]:
     """Return a row's vector: in place if it is stored as float32, else converted into `spare`."""
-    stored = _stored_bytes(column, row)
+    stored = stored_bytes(column, row)
     if column.item_bytes == 4:
         return reinterpret(stored, f32)
     if column.item_bytes == 8:

@@ -1,15 +1,19 @@
 """Exact search: every allowed row of a segment is measured, or ruled out by a bound."""
 
+import math
+
 from certa_core.masks import Allowed
 from certa_core.native.bits import low_bits, lowest_one
-from certa_core.native.compiler import step
+from certa_core.native.compiler import inline, step
 from certa_core.native.deadline import should_stop
-from certa_core.native.layout import Span, i32, i64
-from certa_core.native.memory import Arena, stack, take
+from certa_core.native.lanes import blend, load, total
+from certa_core.native.layout import Span, f32, i32, i64
+from certa_core.native.memory import Arena, prefetch, reinterpret, stack, take
 from certa_core.ranking import ROW_BITS
 from certa_core.vector.bounds import Bounds, new_bounds, offer_near_rows
-from certa_core.vector.columns import Column, has_vector, prefetch_vector
-from certa_core.vector.distances import Query, offer_row
+from certa_core.vector.columns import Column, has_vector, prefetch_vector, stored_bytes
+from certa_core.vector.distances import COSINE, L2, Query, offer_row
+from certa_core.vector.instructions import multiply_add
 from certa_model.call import Call
 
 # Rounding a row to bytes costs about as much as measuring it this many times.
@@ -17,9 +21,11 @@ _FEWEST_BOUNDED_QUERIES = 5
 # With fewer rows than this, rounding the queries does not pay.
 _FEWEST_BOUNDED_ROWS = 256
 # Rows are listed about this many at a time, between looks at the deadline.
-_LISTED_ROWS = 256
+_LISTED_ROWS = 1024
 _LIST_ROOM = _LISTED_ROWS + 64
-_ROWS_AHEAD = 6
+_BYTES_AHEAD = 4096
+# Covers the rounding of float32 sums over the widest vector.
+_SLACK = 1e-4
 # What scanning a row costs beside its own bytes, as bytes read.
 SCANNED_ROW_BYTES = 256
 
@@ -38,13 +44,49 @@ def _list_rows(column: Column, allowed: Allowed, word: int, rows: Span[i32]) -> 
     return count, word
 
 
+@inline
+def _is_too_far(query: Query, row: Span[f32], coming: Span[f32]) -> bool:
+    """Say whether float32 sums already rule a row out. Meanwhile, ask memory for a later row."""
+    vector, limit, last = query.vector, -query.top.floor, len(row) - 16
+    # The last lanes overlap those before them, unless the length is a multiple of 16.
+    tail = -1 << (-len(row) & 15)
+    values, own = blend(tail, load(row, last, 16), 0), blend(tail, load(vector, last, 16), 0)
+    prefetch(coming, len(row) - 1)
+    if query.metric == L2:
+        squares = (own - values) * (own - values)
+        for i in range(0, last, 16):
+            prefetch(coming, i)
+            gaps = load(vector, i, 16) - load(row, i, 16)
+            squares = multiply_add(gaps, gaps, squares)
+        return bool(min(total(squares), 1e38) * (1 - _SLACK) > limit + 1e-30)
+    mixed, squares = own * values, values * values
+    for i in range(0, last, 16):
+        prefetch(coming, i)
+        values = load(row, i, 16)
+        mixed = multiply_add(load(vector, i, 16), values, mixed)
+        squares = multiply_add(values, values, squares)
+    if not (1e-30 < total(squares) < 1e30 and 1e-30 < query.squared_length < 1e30):
+        return False
+    lengths = math.sqrt(total(squares) * query.squared_length)
+    needed = (1 - limit - _SLACK * (1 + abs(limit))) * (lengths if query.metric == COSINE else 1.0)
+    return bool(total(mixed) + _SLACK * lengths < needed)
+
+
 @step
 def _offer_rows(queries: Span[Query], column: Column, first_address: int, rows: Span[i32]) -> None:
-    for i in range(-_ROWS_AHEAD, len(rows)):
-        if i + _ROWS_AHEAD < len(rows):
-            prefetch_vector(column, rows[i + _ROWS_AHEAD])
-        for number in range(len(queries) if i >= 0 else 0):
-            offer_row(queries[number], column, first_address + rows[i], rows[i])
+    screened = column.item_bytes == 4 and column.dimensions >= 16
+    ahead = 2 + _BYTES_AHEAD // (column.dimensions * column.item_bytes)
+    for row in rows[: min(ahead, len(rows))]:
+        prefetch_vector(column, row)
+    for i in range(len(rows)):
+        later = rows[min(i + ahead, len(rows) - 1)]
+        if not screened:
+            prefetch_vector(column, later)
+        stored = reinterpret(stored_bytes(column, rows[i]), f32)
+        coming = reinterpret(stored_bytes(column, later), f32)
+        for query in queries:
+            if not (screened and _is_too_far(query, stored, coming)):
+                offer_row(query, column, first_address + rows[i], rows[i])
 
 
 @step
