@@ -4,6 +4,9 @@ A cursor is made from a page alone, when somebody asks for it, so searches that 
 nothing. Every page with hits has one. The page after the last hit is empty and has none: so a loop
 may end on either sign, and never starts again from the top by passing `after=None`.
 
+A cursor holds no time, since clients make cursors and their clocks may be wrong. It expires when
+the store lets its snapshot go.
+
 A cursor grants nothing that the query itself does not, so it is checksummed rather than signed.
 """
 
@@ -12,7 +15,6 @@ import dataclasses
 import datetime
 import hashlib
 import struct
-import time
 import zlib
 from array import array
 from functools import lru_cache
@@ -22,7 +24,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from certa_model import limits
-from certa_model.errors import FailedPrecondition, InvalidArgument
+from certa_model.errors import InvalidArgument
 from certa_model.options import NOT_A_CURSOR, SearchOptions, check_filter
 from certa_model.queries import Bool, Boost, Hybrid, Match, MultiMatch, Nearest, Phrase, Query
 from certa_model.results import Results
@@ -31,10 +33,11 @@ from certa_model.results import Results
 DEFAULT_NEAREST_DEPTH = 1_000
 DEFAULT_HYBRID_DEPTH = 100
 
-# Expiry, fingerprint, depth, score and whether the key is a string. The snapshot, a newline and the
+# Fingerprint, depth, score and whether the key is a string. The snapshot, a newline and the
 # key follow, then a checksum.
-_HEAD = struct.Struct("<d16sHf?")
+_HEAD = struct.Struct("<16sHf?")
 _CHECKSUM_BYTES = 4
+_LONGEST_REMEMBERED = 4_096
 _FIELDS = {
     kind: attrgetter(*(field.name for field in dataclasses.fields(kind)))
     for kind in (Match, Phrase, MultiMatch, Bool, Boost, Nearest, Hybrid)
@@ -43,7 +46,6 @@ _FIELDS = {
 
 class Cursor(NamedTuple):
     snapshot: str
-    expires: float  # seconds since the epoch
     fingerprint: bytes
     depth: int
     # The last hit of the page.
@@ -59,25 +61,19 @@ def make_cursor(results: Results, index: int, query: Query, options: SearchOptio
     if options.after is None:
         digest, depth = fingerprint(query, options), first_depth(query, options)
     else:
-        _, _, digest, depth, _, _ = _decode(options.after)
+        _, digest, depth, _, _ = read_cursor(options.after)
     score, key = results.scores.item(end - 1), results.keys.item(end - 1)
-    expires = time.time() + limits.CURSOR_SECONDS
-    body = _HEAD.pack(expires, digest, depth, score, isinstance(key, str))
+    body = _HEAD.pack(digest, depth, score, isinstance(key, str))
     body += f"{results.snapshot}\n{key}".encode()
     return base64.urlsafe_b64encode(body + _checksum(body)).rstrip(b"=").decode()
 
 
 def read_cursor(text: object) -> Cursor:
-    """Decode a cursor that is whole and still in date. Its `snapshot` is the one to search."""
-    if not isinstance(text, str) or len(text) > limits.MAX_FILTER_CHARACTERS:
+    """Decode a cursor. Its `snapshot` is the one to search."""
+    if not isinstance(text, str):
         raise _damaged()
-    cursor = _decode(text)
-    if time.time() > cursor.expires:
-        raise FailedPrecondition(
-            f"the cursor has expired: it lasts {limits.CURSOR_SECONDS} seconds from its page; "
-            "search again without `after`"
-        )
-    return cursor
+    # A cursor is as long as its key, which has no limit of its own.
+    return _decode(text) if len(text) <= _LONGEST_REMEMBERED else _decode.__wrapped__(text)
 
 
 def first_depth(query: Query, options: SearchOptions) -> int:
@@ -149,10 +145,10 @@ def _decode(text: str) -> Cursor:
     try:
         data = base64.urlsafe_b64decode(text + "==")
         body = data[:-_CHECKSUM_BYTES]
-        expires, digest, depth, score, is_text = _HEAD.unpack_from(body)
+        digest, depth, score, is_text = _HEAD.unpack_from(body)
         snapshot, key = body[_HEAD.size :].decode().split("\n", 1)
         if data[-_CHECKSUM_BYTES:] == _checksum(body) and depth <= limits.MAX_K:
-            return Cursor(snapshot, expires, digest, depth, score, key if is_text else int(key))
+            return Cursor(snapshot, digest, depth, score, key if is_text else int(key))
     except (ValueError, struct.error):
         pass
     raise _damaged()

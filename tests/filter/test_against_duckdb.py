@@ -166,7 +166,7 @@ def tables(embedded_db):
 def test_random_filters_pass_the_same_rows(tables, monkeypatch, seed, indexed):
     collection, oracle = tables
     if not indexed:
-        monkeypatch.setattr(evaluation, "worthwhile_index", lambda *_: None)
+        monkeypatch.setattr(evaluation.ColumnIndexes, "worthwhile_index", lambda *_: None)
     rng, selective = random.Random(seed), 0
     for _ in range(400):
         where = random_filter(rng, rng.randrange(4))

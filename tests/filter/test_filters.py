@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from certa_client import InvalidArgument
-from certa_core.filter import column_index, masking
+from certa_client import InvalidArgument, Match, TextIndex, connect
+from certa_core.filter import masking
 from certa_core.filter.cache import BoundedCache
 
 UTC = datetime.UTC
@@ -197,9 +197,9 @@ def test_a_kept_mask_follows_writes_and_spares_old_segments(embedded_db, name, m
     assert [rows.count(where="n = 1") for _ in range(2)] == [50_000] * 2
     evaluated, evaluate = [], masking.evaluate
 
-    def recording(predicate, segment, call):
+    def recording(predicate, segment, *others):
         evaluated.append(segment.row_count)
-        return evaluate(predicate, segment, call)
+        return evaluate(predicate, segment, *others)
 
     monkeypatch.setattr(masking, "evaluate", recording)
     rows.upsert([{"id": 1, "n": 1}, {"id": 2, "n": 0}, {"id": 0, "n": 1}])
@@ -227,5 +227,39 @@ def test_the_indexes_of_replaced_segments_are_freed(embedded_db, name):
         rows.upsert(pa.table({"id": range(1, 20_001), "n": range(20_000)}))
         gc.collect()
         assert rows.count(where=f"n < {len(sizes)}") == len(sizes)
-        sizes.append(column_index._indexes.size_bytes)
+        sizes.append(embedded_db._service.figures()["cache_bytes"])
     assert sizes[-1] <= sizes[1]
+
+
+def test_column_indexes_share_the_budget_of_the_cache(tmp_path):
+    budget, columns = 1 << 20, {f"n{i}": range(10_000) for i in range(12)}
+    with connect(tmp_path, cache_bytes=budget) as db:
+        rows = numbered(db, "rows", **columns, text=[f"w{i}" for i in range(10_000)])
+        rows.create_index(TextIndex("text"))
+        sizes = []
+        for column in columns:
+            assert keys(rows, f"{column} < 2") == [1, 2]
+            sizes.append(db._service.figures()["cache_bytes"])
+            assert rows.search(sort=column, descending=True, k=1).keys.tolist() == [10_000]
+            assert rows.search(Match("w7", "text")).keys.tolist() == [8]
+        assert sizes[0] >= 10_000 * 12
+        assert max(sizes) <= budget
+
+
+def test_a_column_of_nulls_can_be_sorted_before_and_after_it_gets_a_type(db, name):
+    rows = numbered(db, name, n=[None, None])
+    assert rows.search(sort="n").keys.tolist() == [1, 2]
+    rows.upsert([{"id": 3, "n": 5}])
+    assert keys(rows, "n > 1") == [3]
+    assert rows.search(sort="n").keys.tolist() == [3, 1, 2]
+
+
+@pytest.mark.parametrize("kind", [pa.timestamp("s", "Asia/Tokyo"), pa.date32(), pa.date64()])
+def test_columns_of_unlike_units_compare_exactly_in_any_year(db, name, kind):
+    days = [datetime.date(*day) for day in [(9999, 1, 1), (1, 1, 2), *[(1970, 1, 1)] * 3]]
+    seconds = pa.array(days).cast(pa.timestamp("s"))
+    fine = pa.array([0, 0, -1, 0, 1], pa.timestamp("ns"))
+    rows = numbered(db, name, coarse=seconds.cast(kind), fine=fine)
+    assert keys(rows, "coarse > fine") == keys(rows, "fine < coarse") == [1, 3]
+    assert keys(rows, "coarse < fine") == keys(rows, "fine > coarse") == [2, 5]
+    assert keys(rows, "coarse = fine") == [4]

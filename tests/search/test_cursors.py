@@ -1,5 +1,6 @@
 import datetime
 import random
+import time
 from decimal import Decimal
 
 import numpy as np
@@ -136,8 +137,23 @@ def test_damaged_misplaced_and_expired_cursors_are_refused(db, floor, name, monk
         floor.search_batch([TILE, TILE], after=cursor)
     with pytest.raises(InvalidArgument, match="collection"):
         tiled(db, name).search(TILE, after=cursor)
-    with monkeypatch.context() as patch:
-        patch.setattr(limits, "CURSOR_SECONDS", -1)
-        expired = floor.search(TILE).cursor
+    written = tiled(db, f"{name}-written")
+    cursor = written.search(TILE).cursor
+    written.delete([1])
+    monkeypatch.setattr(limits, "CURSOR_SECONDS", -100)
     with pytest.raises(FailedPrecondition, match="expired"):
-        floor.search(TILE, after=expired)
+        written.search(TILE, after=cursor)
+
+
+def test_the_clock_of_a_client_plays_no_part(floor, monkeypatch):
+    page = floor.search(TILE, 2)
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda: 0.0)
+        cursor = page.cursor
+    assert floor.search(TILE, 2, after=cursor).keys.tolist() == [3, 4]
+
+
+def test_pages_go_on_after_a_very_long_key(db, name):
+    keys = ["a" * 60_000, "b"]
+    rows = db.create_collection(name, [{"id": key} for key in keys], "id")
+    assert [key for key, _ in every_page(rows, None, 1)] == keys

@@ -6,7 +6,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
-from certa_client import Hybrid, Nearest, TextIndex
+from certa_client import Hybrid, InvalidArgument, Nearest, TextIndex
 
 SCHEMA = pa.schema(
     {
@@ -70,3 +70,13 @@ def test_every_ordered_type_sorts_groups_and_counts(db, name):
         assert first.facets[column] == {high: 9, low: 1}, column
         assert stored.search(k=9, sort=column, after=first.cursor).keys.tolist() == [*range(2, 11)]
         assert stored.search(k=4, select=[], group_by=column).keys.tolist() == [0, 1, 10], column
+
+
+def test_facets_of_times_lose_no_count(db, name):
+    fine = pa.array([1, 2, 1_000], pa.timestamp("ns"))
+    endless = pa.array([0, 0, 2**31 - 1], pa.date32())
+    rows = db.create_collection(name, pa.table({"fine": fine, "endless": endless}))
+    counts = rows.search(facets=["fine"], select=[]).facets["fine"]
+    assert [(moment.microsecond, count) for moment, count in counts.items()] == [(0, 2), (1, 1)]
+    with pytest.raises(InvalidArgument, match=r"endless.*9999"):
+        rows.search(facets=["endless"], select=[])

@@ -32,17 +32,22 @@ class BoundedCache(Generic[T]):
         entry.used = time.monotonic()
         return entry.value
 
-    def put(self, key: Hashable, value: T, size: int) -> None:
+    def put(self, key: Hashable, value: T, size: int) -> bool:
+        """Add an entry, and say whether it was kept."""
         with self._lock:
-            while self._unwanted:
-                if entry := self._entries.pop(self._unwanted.pop(), None):
-                    self.size_bytes -= entry.size
+            self._drop_unwanted()
             if size > self.budget_bytes or key in self._entries:
-                return
+                return False
             self._entries[key] = _Entry(value, size, time.monotonic())
             self.size_bytes += size
             if self.size_bytes > self.budget_bytes:
                 self._drop_oldest()
+            return True
+
+    def held_bytes(self) -> int:
+        with self._lock:
+            self._drop_unwanted()
+            return self.size_bytes
 
     def discard(self, key: Hashable) -> None:
         """Drop an entry before the next is added. It takes no lock, so a finalizer can call it."""
@@ -52,8 +57,14 @@ class BoundedCache(Generic[T]):
         """Say whether `size` bytes would fit without dropping anything used lately."""
         since = time.monotonic() - idle_seconds
         with self._lock:
+            self._drop_unwanted()
             busy = sum(entry.size for entry in self._entries.values() if entry.used > since)
         return busy + size <= self.budget_bytes
+
+    def _drop_unwanted(self) -> None:
+        while self._unwanted:
+            if entry := self._entries.pop(self._unwanted.pop(), None):
+                self.size_bytes -= entry.size
 
     def _drop_oldest(self) -> None:
         """Leave room to spare, so that the entries are seldom sorted and `get` needs no lock."""

@@ -5,8 +5,6 @@ does not set its bits one at a time: `prefixes[i]` is the bitmap of `rows[:marks
 the XOR of the prefixes at its two ends, corrected by the few rows between each end and its mark.
 """
 
-import threading
-import weakref
 from array import array
 from collections.abc import Sequence
 from itertools import accumulate
@@ -17,26 +15,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from certa_core.filter.cache import BoundedCache
 from certa_core.filter.columns import Column
 from certa_core.masks import Bitmap
 from certa_core.native.compiler import inline, kernel, step
 from certa_core.native.layout import Span, Struct, i32, i64, u8, u64
 from certa_core.native.memory import compare_bytes
 from certa_core.snapshot import Segment
-from certa_model import limits
 
 # 32 bitmaps cost 4 bytes a row, and leave 1/128 of the rows to correct at each end, on average.
 _PREFIXES = 32
-# `numbers` or `text_ends`, `starts`, `rows`, `codes` and `prefixes`, when no value repeats.
-_MOST_BYTES_PER_ROW = 24
-# A larger column is prose. Sorting it would take seconds, and filters seldom compare it.
-_LARGEST_INDEXED_BYTES = 128 << 20
-# When the indexes in use fill the budget, further columns are scanned. That is far quicker than
-# building indexes that push each other out.
-_IDLE_SECONDS = 60
-# The Python objects around an index.
-_ENTRY_BYTES = 4_096
 
 
 class Sorted(Struct):
@@ -95,33 +82,6 @@ class ColumnIndex:
             return {"numbers": self.keys.to_numpy()}
         _, ends, text = self.keys.buffers()
         return {"text_ends": np.frombuffer(ends, np.int64), "text": np.frombuffer(text, np.uint8)}
-
-
-_indexes: BoundedCache[ColumnIndex] = BoundedCache(limits.COLUMN_INDEX_BYTES)
-# Requests that all miss the same index wait for one build.
-_building = threading.Lock()
-
-
-def column_index(segment: Segment, column: Column) -> ColumnIndex:
-    key = segment.id, column.path
-    if (index := _indexes.get(key)) is None:
-        with _building:
-            if (index := _indexes.get(key)) is None:
-                index = ColumnIndex(segment, column)
-                _indexes.put(key, index, index.nbytes + _ENTRY_BYTES)
-                weakref.finalize(segment, _indexes.discard, key)
-    return index
-
-
-def worthwhile_index(segment: Segment, column: Column) -> ColumnIndex | None:
-    """Return the index, or None if the column is better scanned."""
-    if index := _indexes.get((segment.id, column.path)):
-        return index
-    size = column.values(segment).nbytes
-    room = size + _MOST_BYTES_PER_ROW * segment.row_count
-    if size <= _LARGEST_INDEXED_BYTES and _indexes.has_room(room, _IDLE_SECONDS):
-        return column_index(segment, column)
-    return None
 
 
 def distinct_keys(keys: pa.ChunkedArray) -> tuple[pa.Array, NDArray[Any]]:

@@ -24,6 +24,11 @@ class Column:
         return shown(".".join(self.path))
 
     @cached_property
+    def identity(self) -> str:
+        """Names it in caches. A column of nulls gets its type later, and then has other keys."""
+        return repr((self.path, self.type))
+
+    @cached_property
     def is_list(self) -> bool:
         return bool(pa.types.is_list(self.type) or pa.types.is_large_list(self.type))
 

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from certa_core.filter.column_index import worthwhile_index
 from certa_core.filter.comparisons import OPERATORS
+from certa_core.filter.index_cache import ColumnIndexes
 from certa_core.filter.predicates import (
     AllOf,
     AnyOf,
@@ -18,7 +18,7 @@ from certa_core.filter.predicates import (
     Predicate,
     Ranges,
 )
-from certa_core.filter.scales import Floats
+from certa_core.filter.scales import Floats, Times
 from certa_core.masks import Bitmap, pack_bitmap
 from certa_core.snapshot import Segment
 from certa_model.call import Call
@@ -28,21 +28,21 @@ from certa_model.errors import InvalidArgument
 _PATTERN_ROWS = 16_384
 
 
-def evaluate(predicate: Predicate, segment: Segment, call: Call) -> Bitmap:
+def evaluate(predicate: Predicate, segment: Segment, indexes: ColumnIndexes, call: Call) -> Bitmap:
     """Return a new bitmap, which takes no notice of deletions."""
     match predicate:
         case Ranges():
             column = predicate.column
             bounds = column.scale.stored(predicate.bounds)
-            if index := worthwhile_index(segment, column):
+            if index := indexes.worthwhile_index(segment, column):
                 return index.select(bounds)
             keys, rows = column.entries(segment)
             passed = pc.search_sorted(pa.array(bounds, keys.type), keys, side="right").to_numpy()
             return _bitmap_of(rows[passed % 2 == 1], segment)
         case AllOf() | AnyOf():
-            return _combine(predicate, segment, call)
+            return _combine(predicate, segment, indexes, call)
         case Others():
-            return _invert(evaluate(predicate.part, segment, call), segment)
+            return _invert(evaluate(predicate.part, segment, indexes, call), segment)
         case Missing():
             return _missing(predicate, segment)
         case Pattern():
@@ -51,15 +51,17 @@ def evaluate(predicate: Predicate, segment: Segment, call: Call) -> Bitmap:
             return _compared(predicate, segment)
 
 
-def _combine(predicate: AllOf | AnyOf, segment: Segment, call: Call) -> Bitmap:
+def _combine(
+    predicate: AllOf | AnyOf, segment: Segment, indexes: ColumnIndexes, call: Call
+) -> Bitmap:
     needs_all = isinstance(predicate, AllOf)
     if not predicate.parts:
         return pack_bitmap(np.full(segment.row_count, needs_all))
     merge = np.bitwise_and if needs_all else np.bitwise_or
-    bitmap = evaluate(predicate.parts[0], segment, call)
+    bitmap = evaluate(predicate.parts[0], segment, indexes, call)
     for part in predicate.parts[1:]:
         call.check()
-        merge(bitmap, evaluate(part, segment, call), out=bitmap)
+        merge(bitmap, evaluate(part, segment, indexes, call), out=bitmap)
     return bitmap
 
 
@@ -106,14 +108,23 @@ def _comparable(left: pa.ChunkedArray, right: pa.ChunkedArray) -> tuple[Any, Any
     if types.is_floating(left.type) or types.is_floating(right.type):
         floats = Floats(pa.float64())
         left, right = (floats.keys(side.cast(pa.float64(), safe=False)) for side in (left, right))
-    elif types.is_timestamp(left.type) or types.is_timestamp(right.type):
-        # NumPy drops the zone, keeps the instant, and compares across units.
-        return left.to_numpy(), right.to_numpy()
+    elif types.is_temporal(left.type):
+        return _comparable_times(left, right)
     try:
         above, below = pc.greater(left, right), pc.less(left, right)
     except pa.ArrowException as error:
         raise InvalidArgument(f"cannot compare {left.type} with {right.type}: {error}") from None
     return above.to_numpy(), below.to_numpy()
+
+
+def _comparable_times(left: pa.ChunkedArray, right: pa.ChunkedArray) -> tuple[Any, Any]:
+    """Divide the finer unit, since the year 9999 overflows a count of nanoseconds."""
+    fine, coarse = Times(left.type), Times(right.type)
+    if fine.per_second < coarse.per_second:
+        return _comparable_times(right, left)[::-1]
+    whole, rest = np.divmod(fine.keys(left).to_numpy(), fine.per_second // coarse.per_second)
+    others = coarse.keys(right).to_numpy()
+    return (whole > others) | (whole == others) & (rest > 0), whole < others
 
 
 def _packed(flags: pa.ChunkedArray) -> Bitmap:

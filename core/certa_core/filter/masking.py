@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from certa_core.filter.cache import BoundedCache
 from certa_core.filter.evaluation import evaluate
+from certa_core.filter.index_cache import ColumnIndexes, indexes_of
 from certa_core.filter.literals import lift_literals
 from certa_core.filter.predicates import Predicate
 from certa_core.masks import Bitmap, RowMask
@@ -54,7 +55,8 @@ def row_mask(snapshot: Snapshot, where: Filter | None, call: Call = _UNLIMITED) 
         return mask
     predicate = _predicate(snapshot, known, where.sql, params)
     started = time.perf_counter()
-    bitmaps = [_passing(predicate, key, segment, call) for segment in snapshot.segments]
+    indexes = indexes_of(snapshot)
+    bitmaps = [_passing(predicate, key, segment, indexes, call) for segment in snapshot.segments]
     mask = _live_only(snapshot, bitmaps)
     if _is_repeated(key) or time.perf_counter() - started > _SLOW_SECONDS:
         overhead = len(key[0]) + len(key[1]) + _ENTRY_BYTES
@@ -78,11 +80,13 @@ def _predicate(snapshot: Snapshot, known: _Known, sql: str, params: dict[str, An
     return template((literals, params))
 
 
-def _passing(predicate: Predicate, key: Hashable, segment: Segment, call: Call) -> Bitmap:
+def _passing(
+    predicate: Predicate, key: Hashable, segment: Segment, indexes: ColumnIndexes, call: Call
+) -> Bitmap:
     bitmap = _segment_bitmaps.get((segment.id, key))
     if bitmap is None:
         call.check()
-        return evaluate(predicate, segment, call)
+        return evaluate(predicate, segment, indexes, call)
     return bitmap
 
 

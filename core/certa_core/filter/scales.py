@@ -120,7 +120,7 @@ class Floats(Scale):
         return key, key + 1
 
 
-class _Times(Scale):
+class Times(Scale):
     """Dates, timestamps and times of day. One with no zone is taken to be in UTC."""
 
     def __init__(self, kind: pa.DataType) -> None:
@@ -128,9 +128,9 @@ class _Times(Scale):
         self._of_day = pa.types.is_time(kind)
         self.family = "a time of day" if self._of_day else "a date or an ISO 8601 timestamp"
         self._storage = pa.int32() if kind.bit_width == 32 else pa.int64()
-        self._per_second = Fraction(1, _SECONDS_PER_DAY)
+        self.per_second = Fraction(1, _SECONDS_PER_DAY)
         if kind != pa.date32():
-            self._per_second = Fraction(_PER_SECOND[getattr(kind, "unit", "ms")])
+            self.per_second = Fraction(_PER_SECOND[getattr(kind, "unit", "ms")])
 
     def keys(self, values: pa.ChunkedArray) -> pa.ChunkedArray:
         return values.cast(self._storage).cast(pa.int64())
@@ -145,7 +145,7 @@ class _Times(Scale):
             value = read_instant(value.isoformat())
         if not isinstance(value, Moment) or value.of_day != self._of_day:
             raise ValueError
-        return _whole_span(value.seconds * self._per_second)
+        return _whole_span(value.seconds * self.per_second)
 
 
 class _Strings(Scale):
@@ -226,7 +226,7 @@ def scale_of(kind: pa.DataType) -> Scale | None:
     if types.is_decimal(kind):
         return _Decimals(kind)
     if types.is_date(kind) or types.is_timestamp(kind) or types.is_time(kind):
-        return _Times(kind)
+        return Times(kind)
     is_bytes = types.is_large_binary(kind) or types.is_fixed_size_binary(kind)
     if is_text(kind) or is_bytes:
         return _Strings(kind)

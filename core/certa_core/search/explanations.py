@@ -153,7 +153,9 @@ def _sum(node: BoundGroup, parts: tuple[Explanation | None, ...]) -> Explanation
         if role == (MUST_NOT if part else MUST):
             return None
         if part and role == NEGATIVE:
-            counted.append(Explanation(-scale * max(part.score, 0), f"less {scale:g} times", [part]))
+            counted.append(
+                Explanation(-scale * max(part.score, 0), f"less {scale:g} times", [part])
+            )
         elif part:
             counted.append(part)
             optional += role == SHOULD

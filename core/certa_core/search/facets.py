@@ -6,13 +6,16 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from certa_core.filter.column_index import ColumnIndex, Sorted, column_index, distinct_keys
+from certa_core.filter.column_index import ColumnIndex, Sorted, distinct_keys
 from certa_core.filter.columns import Column
+from certa_core.filter.index_cache import indexes_of
+from certa_core.filter.scales import Times
 from certa_core.masks import Bitmap, RowMask
 from certa_core.native.bits import bit_at, lowest_one
 from certa_core.native.compiler import kernel
 from certa_core.native.layout import Span, i32, u64
 from certa_core.snapshot import Snapshot
+from certa_model.errors import InvalidArgument
 
 
 def count_values(
@@ -24,20 +27,30 @@ def count_values(
         snapshot.segments, matches.bitmaps, matches.counts, strict=True
     ):
         if count:
-            index = column_index(segment, column)
+            index = indexes_of(snapshot).index(segment, column)
             parts.append((index.keys, _segment_counts(index, bitmap)[:-1]))
     if not parts:
         return []
     keys, counts = parts[0] if len(parts) == 1 else _merged(parts)
+    is_fine = getattr(column.scale.type, "unit", None) == "ns"
+    if is_fine:
+        # Python's datetime and time stop at microseconds, so finer values are counted together.
+        keys, counts = _merged([(pa.array(keys.to_numpy() // 1_000), counts)])
     present = np.flatnonzero(counts)
     chosen = present[np.argsort(-counts[present], kind="stable")[:most]]
-    values = column.scale.values(keys.take(chosen))
-    if getattr(values.type, "unit", None) == "ns":
-        # Python's datetime and time stop at microseconds.
-        is_time = pa.types.is_time(values.type)
-        kind = pa.time64("us") if is_time else pa.timestamp("us", values.type.tz)
-        values = values.cast(kind, safe=False)
-    return list(zip(values.to_pylist(), counts[chosen].tolist(), strict=True))
+    scale = Times(_in_microseconds(column.scale.type)) if is_fine else column.scale
+    try:
+        values = scale.values(keys.take(chosen)).to_pylist()
+    except OverflowError:
+        raise InvalidArgument(
+            f"cannot count by {column.name}, which has dates outside the years 1 to 9999; "
+            "leave them out with a filter"
+        ) from None
+    return list(zip(values, counts[chosen].tolist(), strict=True))
+
+
+def _in_microseconds(kind: pa.DataType) -> pa.DataType:
+    return pa.time64("us") if pa.types.is_time(kind) else pa.timestamp("us", kind.tz)
 
 
 def _segment_counts(index: ColumnIndex, bitmap: Bitmap | None) -> NDArray[np.int32]:

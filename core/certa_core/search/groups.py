@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from certa_core.filter.column_index import column_index
 from certa_core.filter.columns import Column
+from certa_core.filter.index_cache import indexes_of
 from certa_core.masks import RowMask, pack_bitmap
 from certa_core.search.gather import column_reader
 from certa_core.search.page import Page, Position, Ranker, join_pages
@@ -70,7 +70,7 @@ def _without(snapshot: Snapshot, mask: RowMask, column: Column, groups: Collecti
             bounds.append(key + b"\0" if isinstance(key, bytes) else key + 1)
     bitmaps = []
     for segment, allowed in zip(snapshot.segments, mask.bitmaps, strict=True):
-        index = column_index(segment, column)
+        index = indexes_of(snapshot).index(segment, column)
         dropped = index.select(bounds)
         if None in groups:
             dropped |= pack_bitmap(index.codes == len(index.keys))

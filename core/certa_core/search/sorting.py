@@ -11,8 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from certa_core.filter.column_index import ColumnIndex, Sorted, column_index
+from certa_core.filter.column_index import ColumnIndex, Sorted
 from certa_core.filter.columns import Column
+from certa_core.filter.index_cache import indexes_of
 from certa_core.masks import Bitmap, RowMask
 from certa_core.native.bits import bit_at, lowest_one
 from certa_core.native.compiler import inline, kernel
@@ -30,7 +31,7 @@ def sorted_addresses(
     snapshot: Snapshot, column: Column, descending: bool, k: int, mask: RowMask, after: Any
 ) -> NDArray[np.int64]:
     """Return the first k rows of `mask` that follow the row whose key is `after`, if any."""
-    indexes = [column_index(segment, column) for segment in snapshot.segments]
+    indexes = [indexes_of(snapshot).index(segment, column) for segment in snapshot.segments]
     starts = [0] * len(indexes) if after is None else _starts(snapshot, indexes, descending, after)
     found = [np.empty(0, np.int64)]
     for number, (index, start) in enumerate(zip(indexes, starts, strict=True)):

@@ -1,11 +1,13 @@
-"""Opened indexes under a byte budget, the least recently used out first."""
+"""Opened indexes and column indexes under one byte budget, the least recently used out first."""
 
 import threading
 import weakref
 from collections.abc import Callable, Collection
 from typing import Any
 
+from certa_core.filter.index_cache import ColumnIndexes
 from certa_core.snapshot import OpenedIndex
+from certa_model import limits
 
 _EMPTY = ("", None)
 
@@ -30,10 +32,16 @@ class Cache:
 
     def __init__(self, budget_bytes: int) -> None:
         self.budget_bytes = budget_bytes
-        self.hits = self.misses = self.evictions = self.nbytes = 0
+        self.hits = self.misses = self.evictions = self._opened_bytes = 0
+        # These take far longer to build than an index takes to open, so opened indexes give way.
+        self.columns = ColumnIndexes(min(budget_bytes // 2, limits.COLUMN_INDEX_BYTES), self._trim)
         self._guard = threading.Lock()
         self._slots = weakref.WeakValueDictionary[str, Slot]()
         self._filled: dict[str, Slot] = {}
+
+    @property
+    def nbytes(self) -> int:
+        return self._opened_bytes + self.columns.nbytes
 
     def slot(self, index_id: str) -> Slot:
         with self._guard:
@@ -70,17 +78,25 @@ class Cache:
         with self._guard:
             if slot.id in self._filled:
                 self._empty(slot)
-            if nbytes > self.budget_bytes:
+            if not self._make_room(nbytes):
                 return
-            while self.nbytes + nbytes > self.budget_bytes:
-                self._empty(min(self._filled.values(), key=lambda filled: filled.used))
-                self.evictions += 1
             slot.held, slot.version, slot.nbytes = (token, opened), version, nbytes
             slot.used = self.hits + self.misses
             self._filled[slot.id] = slot
-            self.nbytes += nbytes
+            self._opened_bytes += nbytes
+
+    def _trim(self) -> None:
+        with self._guard:
+            self._make_room(0)
+
+    def _make_room(self, nbytes: int) -> bool:
+        room = self.budget_bytes - self.columns.nbytes - nbytes
+        while 0 <= room < self._opened_bytes:
+            self._empty(min(self._filled.values(), key=lambda filled: filled.used))
+            self.evictions += 1
+        return room >= 0
 
     def _empty(self, slot: Slot) -> None:
         del self._filled[slot.id]
-        self.nbytes -= slot.nbytes
+        self._opened_bytes -= slot.nbytes
         slot.held, slot.nbytes = _EMPTY, 0

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from certa_core.filter.index_cache import ColumnIndexes
 from certa_core.masks import RowMask
 from certa_core.store.cache import Cache, Slot
 from certa_core.store.container import checksum
@@ -43,7 +44,7 @@ class Snapshot:
             [member.deletions.live for member in members],
             [member.deletions.live_count for member in members],
         )
-        self.derived: dict[Hashable, Any] = {}
+        self.derived: dict[Hashable, Any] = {ColumnIndexes: cache.columns}
         self._cache = cache
         self._slots: dict[str, Slot] = {}
 
