@@ -71,8 +71,8 @@ class Collection:
         The other options are `highlight`, `facets`, `facet_size`, `total`, `sort`, `descending`,
         `group_by`, `group_size`, `depth` and `explain`.
         """
-        if where is None and not extras and (select is None or type(select) is list):
-            options = SearchOptions(k, None, select)
+        if not extras and (select is None or type(select) is list):
+            options = SearchOptions(k, None if where is None else as_filter(where, None), select)
         else:
             options = _search_options(k, where, select, extras)
         call = _UNLIMITED if timeout is None and on_start.get() is None else start_call(timeout)

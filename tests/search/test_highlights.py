@@ -151,3 +151,25 @@ def test_an_explanation_gives_the_statistics(notes):
     assert "df=1, N=4" in idf
     assert re.search("tf=2.*len=7, avglen=6,", frequency)
     assert "edits=1" in edits
+
+
+def test_marks_agree_with_a_plain_reading_of_mixed_scripts(embedded_db, name):
+    rng = random.Random(4)
+    terms = {"Tea": "tea", "TÉA": "tea", "tie": "tie", "teas": "teas", "Чай": "чай", "ﬁr": "fir"}
+    terms |= {"fir": "fir", "t" * 40: "t" * 40, "é" * 40: "e" * 40}
+    rows, expected = [], []
+    for _ in range(60):
+        text, places = "", []
+        for word in rng.choices(list(terms), k=rng.randrange(30)):
+            text += rng.choice([" ", " ", "—", " 😀", "." * 40])
+            places.append((terms[word], (len(text), len(text) + len(word), 0)))
+            text += word
+        rows.append({"text": text or None, "kind": "row"})
+        expected.append(places)
+    texts = embedded_db.create_collection(name, rows, None, [TextIndex("text"), TextIndex("kind")])
+    for wanted in [[], *(rng.sample(list(terms.values()), 3) for _ in range(12))]:
+        query = Bool(must=[Match("row", "kind")], should=[Match(" ".join(wanted), "text")])
+        hits = texts.search(query, 60, highlight=["text"])
+        assert len(hits) == 60
+        for key, found in zip(hits.keys, hits.highlights, strict=True):
+            assert found["text"] == [place for term, place in expected[key] if term in wanted]

@@ -12,7 +12,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from certa_core.search.highlights import HitTexts, slots_of
+from certa_core.search.highlights import HitTexts, hit_values, slots_of
 from certa_core.search.inspection import BoundGroup, BoundLeaf, BoundTerm, query_tree, terms_of
 from certa_core.snapshot import Snapshot
 from certa_core.text.analysis.analyzer import GAP
@@ -35,7 +35,9 @@ def explain_text(
 class _Explainer:
     def __init__(self, snapshot: Snapshot, addresses: NDArray[np.int64], call: Call) -> None:
         self._hit_count, self._call = len(addresses), call
-        self._texts = texts = cache(lambda column: HitTexts(snapshot, column, addresses))
+        self._texts = texts = cache(
+            lambda column: HitTexts(*hit_values(snapshot, column, addresses))
+        )
         self._counts = cache(lambda column: _term_counts(texts(column)))
 
     def explain(self, node: BoundLeaf | BoundGroup | None) -> Explanations:

@@ -2,8 +2,9 @@
 
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import compress, count, pairwise, repeat
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -11,9 +12,19 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from certa_core.search.gather import column_reader
-from certa_core.search.inspection import BoundGroup, BoundLeaf, query_tree, read_words, terms_of
+from certa_core.search.inspection import (
+    BoundGroup,
+    BoundLeaf,
+    analyze,
+    only_folds,
+    query_tree,
+    read_words,
+    terms_of,
+)
+from certa_core.search.marks import find_marks
 from certa_core.snapshot import Snapshot
 from certa_core.text.analysis.analyzer import GAP
+from certa_core.text.opened import OpenedText
 from certa_core.text.query.clause import MUST, SHOULD
 from certa_core.text.query.planning import Leaf
 from certa_core.text.search import opened_for
@@ -30,25 +41,12 @@ Slots: TypeAlias = list[set[str] | None]
 class HitTexts:
     """The words of one column in some hits, end to end. Hit i has those from `firsts[i]` on."""
 
-    def __init__(
-        self,
-        snapshot: Snapshot,
-        column: str,
-        addresses: NDArray[np.int64],
-        only: Collection[str] | None = None,
-    ) -> None:
-        opened = opened_for(snapshot, Leaf(column))
-        values = column_reader(snapshot, column).read(addresses)
-        if values.get_total_buffer_size() > limits.MAX_HIGHLIGHTED_BYTES:
-            raise InvalidArgument(
-                f"the hits hold over {limits.MAX_HIGHLIGHTED_BYTES >> 20} MiB in {shown(column)}, "
-                "the limit for highlights and explanations; ask for fewer"
-            )
+    def __init__(self, opened: OpenedText, values: pa.Array) -> None:
         is_list = isinstance(values, pa.LargeListArray)
         strings = values.flatten() if is_list else values
         if not isinstance(strings, pa.LargeStringArray):
             strings = strings.cast(pa.large_string())
-        self.terms, self.places, self._string_firsts = read_words(opened, strings, only)
+        self.terms, self.places, self._string_firsts = read_words(opened, strings)
         self.firsts = self._string_firsts
         if is_list:
             lengths = pc.list_value_length(values).fill_null(0).to_numpy()
@@ -77,6 +75,20 @@ class HitTexts:
                 yield phrase
 
 
+def hit_values(
+    snapshot: Snapshot, column: str, addresses: NDArray[np.int64]
+) -> tuple[OpenedText, pa.Array]:
+    """Return a column's index, and its text in some hits."""
+    opened = opened_for(snapshot, Leaf(column))
+    values = column_reader(snapshot, column).read(addresses)
+    if values.get_total_buffer_size() > limits.MAX_HIGHLIGHTED_BYTES:
+        raise InvalidArgument(
+            f"the hits hold over {limits.MAX_HIGHLIGHTED_BYTES >> 20} MiB in {shown(column)}, "
+            "the limit for highlights and explanations; ask for fewer"
+        )
+    return opened, values
+
+
 def find_highlights(
     snapshot: Snapshot,
     queries: Iterable[TextQuery],
@@ -89,22 +101,29 @@ def find_highlights(
     found: list[dict[str, list[Highlight]]] = [{} for _ in range(len(addresses))]
     for column in columns:
         words, phrases = _sought([bound for bound in leaves if bound.leaf.column == column], call)
-        # A phrase needs the words between its own, to tell how far apart they are.
-        texts = HitTexts(snapshot, column, addresses, None if phrases else words)
-        marks = texts.find(words)
-        if phrases:
-            marked = set(marks)
-            for slots, slop in phrases:
-                call.check()
-                marked.update(*texts.find_phrases(slots, slop))
-            marks = sorted(marked)
+        opened, values = hit_values(snapshot, column, addresses)
+        if not phrases and type(values) is pa.LargeStringArray and only_folds(opened):
+            places, bounds = find_marks(values, words, partial(analyze, opened.analyzer))
+        else:
+            places, bounds = _marks_among(HitTexts(opened, values), words, phrases, call)
         # Calling the tuple's own constructor takes a third of the time of calling Highlight.
-        places = zip(*texts.places.take(marks, axis=0).T.tolist(), strict=True)
         highlights = list(map(tuple.__new__, repeat(Highlight), places))
-        bounds = map(bisect_left, repeat(marks), texts.firsts)
-        for hit, (start, end) in zip(found, pairwise(bounds), strict=True):
-            hit[column] = highlights[start:end]
+        for at, hit in enumerate(found):
+            hit[column] = highlights[bounds[at] : bounds[at + 1]]
     return found
+
+
+def _marks_among(
+    texts: HitTexts, words: set[str], phrases: list[tuple[Slots, int]], call: Call
+) -> tuple[Iterator[tuple[Any, ...]], list[int]]:
+    """Do as `find_marks` does, from the term of every word."""
+    marked = set(texts.find(words))
+    for slots, slop in phrases:
+        call.check()
+        marked.update(*texts.find_phrases(slots, slop))
+    marks = sorted(marked)
+    places = zip(*texts.places.take(marks, axis=0).T.tolist(), strict=True)
+    return places, [bisect_left(marks, first) for first in texts.firsts]
 
 
 def _sought(leaves: Sequence[BoundLeaf], call: Call) -> tuple[set[str], list[tuple[Slots, int]]]:

@@ -1,6 +1,6 @@
 """Shows Python the words of some texts, and the leaves and terms of a query."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from itertools import repeat
 from typing import NamedTuple
@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from certa_core.native.compiler import inline, kernel
+from certa_core.native.compiler import kernel
 from certa_core.native.layout import Span, i32, i64, u8
-from certa_core.native.memory import Arena, stack, with_arena
+from certa_core.native.memory import Arena, with_arena
+from certa_core.search.marks import append_word, code_points
 from certa_core.snapshot import Snapshot
 from certa_core.text.analysis.analyzer import GAP, Analyzer
 from certa_core.text.analysis.characters import character_classes
@@ -26,7 +27,6 @@ from certa_model.call import Call
 from certa_model.queries import TextQuery
 
 _SPACE = ord(" ")
-_SIEVE_SIZE = 1_024
 _REMEMBERED_WORDS = 50_000
 _LONGEST_REMEMBERED_WORD = 64
 
@@ -60,22 +60,25 @@ class BoundGroup(NamedTuple):
     children: list["BoundLeaf | BoundGroup"]
 
 
-def read_words(opened: OpenedText, strings: pa.Array, only: Collection[str] | None) -> Words:
-    """With `only`, words that cannot be one of those terms may be left out."""
+def only_folds(opened: OpenedText) -> bool:
     index = opened.index
-    only_folds = not (index.language or index.stop_words or index.synonyms)
-    wanted = f"{' '.join(only)} ".encode() if only_folds and only is not None else b""
+    return not (index.language or index.stop_words or index.synonyms)
+
+
+def read_words(opened: OpenedText, strings: pa.Array) -> Words:
     text, ends = string_buffers(strings)
     room = len(text)
     spaced, places = np.empty(2 * room, np.uint8), np.empty((room, 3), np.int32)
     firsts = np.empty(len(ends), np.int64)
-    size = _list_words(text, ends, character_classes(), wanted, spaced, places, firsts)
+    size = _list_words(text, ends, character_classes(), spaced, places, firsts)
     line = str(spaced.data[:size], "utf-8")
-    terms = line.split() if only_folds and line.isascii() else _terms(opened.analyzer, line.split())
+    terms = line.split()
+    if not (only_folds(opened) and line.isascii()):
+        terms = analyze(opened.analyzer, terms)
     return Words(terms, places, firsts.tolist())
 
 
-def _terms(analyzer: Analyzer, words: list[str]) -> list[str]:
+def analyze(analyzer: Analyzer, words: list[str]) -> list[str]:
     term = _remembering(analyzer)
     if max(map(len, words), default=0) > _LONGEST_REMEMBERED_WORD:
         return [term(w) if len(w) <= _LONGEST_REMEMBERED_WORD else analyzer.term(w) for w in words]
@@ -120,70 +123,25 @@ def terms_of(bound: BoundLeaf, call: Call) -> list[list[BoundTerm]]:
     return [terms.get(word, []) for word in typed]
 
 
-@inline
-def _code_points(text: Span[u8]) -> int:
-    count = 0
-    for byte in text:
-        count += byte & 0xC0 != 0x80
-    return count
-
-
-@inline
-def _lower(byte: int) -> int:
-    return byte + 32 * (0x41 <= byte <= 0x5A)
-
-
-@inline
-def _sieve_place(word: Span[u8]) -> int:
-    """Hash a word by its length and its outer letters."""
-    return (len(word) * 67 + _lower(word[0]) * 31 + _lower(word[len(word) - 1]) * 7) % _SIEVE_SIZE
-
-
-@inline
-def _fill_sieve(sieve: Span[u8], wanted: Span[u8]) -> None:
-    for place in range(len(sieve)):
-        sieve[place] = len(wanted) == 0
-    start = 0
-    for at in range(len(wanted)):
-        if wanted[at] == _SPACE:
-            if start < at:
-                sieve[_sieve_place(wanted[start:at])] = 1
-            start = at + 1
-
-
 @kernel
 def _list_words(
     text: Span[u8],
     ends: Span[i64],
     classes: Span[u8],
-    wanted: Span[u8],
     spaced: Span[u8],
     places: Span[i32],
     firsts: Span[i64],
 ) -> int:
-    """Write each word, in lower case where it is ASCII, and a space. Return the bytes written.
-
-    Given terms that each end in a space, skip most of the ASCII words that are none of them.
-    """
-    size, count, sieve = 0, 0, stack(u8, _SIEVE_SIZE)
-    _fill_sieve(sieve, wanted)
+    """Write each word, in lower case where it is ASCII, and a space. Return the bytes written."""
+    size, count = 0, 0
     for string in range(len(ends) - 1):
         firsts[string], at, end = count, ends[string], 0
         start, stop = next_word(text, at, ends[string + 1], classes)
         while start < stop:
-            word, length = text[start:stop], _code_points(text[start:stop])
-            end += _code_points(text[at:start]) + length
-            if length < len(word) or sieve[_sieve_place(word)]:
-                places[3 * count], places[3 * count + 1], places[3 * count + 2] = (
-                    end - length,
-                    end,
-                    0,
-                )
-                for byte in word:
-                    spaced[size] = _lower(byte)
-                    size += 1
-                spaced[size], size, count = _SPACE, size + 1, count + 1
-            at = stop
+            length, place = code_points(text[start:stop]), places[3 * count :]
+            end += code_points(text[at:start]) + length
+            place[0], place[1], place[2] = end - length, end, 0
+            size, count, at = append_word(text[start:stop], spaced, size), count + 1, stop
             start, stop = next_word(text, at, ends[string + 1], classes)
     firsts[len(ends) - 1] = count
     return size
