@@ -1,6 +1,7 @@
 """A filter applies before ranking, on every path."""
 
 import itertools
+import random
 from collections import Counter
 
 import numpy as np
@@ -19,7 +20,8 @@ from certa_client import (
     TextIndex,
     VectorIndex,
 )
-from certa_core.search import gather
+from certa_core.search import gather, shortlist
+from tests.search.shop import KEYS, WORDS, open_shop
 
 
 @pytest.mark.parametrize("vector_indexes", [[], [VectorIndex("vector")]], ids=["scan", "indexed"])
@@ -89,3 +91,24 @@ def test_counts_and_facets_that_skip_scoring_agree_with_a_scan(embedded_db, name
             hits = texts.search(query, 1, where, [], total=True, facets=["kind"], facet_size=20)
             assert hits.total == texts.count(query, where) == len(found), (query, where)
             assert hits.facets["kind"] == Counter(found.tolist()), (query, where)
+
+
+@pytest.mark.parametrize("key_kind", KEYS)
+def test_ranking_before_a_new_filter_gives_the_hits_of_its_mask(
+    embedded_db, name, key_kind, monkeypatch
+):
+    shop, _ = open_shop(embedded_db, name, key_kind)
+    rng, masked, make_mask = random.Random(6), [], shortlist.make_mask
+    monkeypatch.setattr(shortlist, "make_mask", lambda *a: masked.append(1) or make_mask(*a))
+    monkeypatch.setattr(shortlist, "_LONGEST_PAUSE", 0)
+    tests = ["stock > 70", "stock IN (1, 5, 9)", "brand != 'Bolt'", "price <= 1.5", "NOT sale"]
+    tests += ["weight = 7", "size.cm > 0", "brand LIKE 'a%'", "added IS NULL", "'eco' IN tags"]
+    for number in range(300):
+        where = rng.choice([" AND ", " OR "]).join(rng.sample(tests, rng.randint(1, 3)))
+        where += f" /* {name} {number} */"
+        query = Match(" ".join(rng.sample(WORDS, rng.randint(1, 4))), "body", "and")
+        k = rng.choice([1, 3, 10])
+        hits = shop.search(query, k, where, ["stock"])
+        expected, _ = shop.search_batch([query, query], k, where, ["stock"])
+        assert hits.to_list() == expected.to_list(), (query, where)
+    assert 30 < len(masked) < 220

@@ -20,6 +20,7 @@ from certa_core.masks import Bitmap
 from certa_core.native.compiler import inline, kernel, step
 from certa_core.native.layout import Span, Struct, i32, i64, u8, u64
 from certa_core.native.memory import compare_bytes
+from certa_core.ranking import ROW_BITS, ROW_MASK
 from certa_core.snapshot import Segment
 
 # 32 bitmaps cost 4 bytes a row, and leave 1/128 of the rows to correct at each end, on average.
@@ -70,12 +71,19 @@ class ColumnIndex:
     def select(self, bounds: Sequence[Any]) -> Bitmap:
         """Return the rows in some ranges, given as keys in the manner of `Ranges`."""
         bitmap = np.empty(self._words, np.uint64)
-        if self._has_numbers:
-            _select(self.sorted, array("q", bounds), b"", False, bitmap)
-        else:
-            ends = array("q", [0, *accumulate(map(len, bounds))])
-            _select(self.sorted, ends, b"".join(bounds), True, bitmap)
+        _select(self.sorted, *self._packed(bounds), bitmap)
         return bitmap
+
+    def test(
+        self, bounds: Sequence[Any], segment: int, addresses: NDArray[np.int64], passed: Any
+    ) -> None:
+        """Set the flag of each address in this segment whose value is in the ranges. No lists."""
+        _test(self.sorted, *self._packed(bounds), self.codes, segment, addresses, passed)
+
+    def _packed(self, bounds: Sequence[Any]) -> tuple[Span[i64], bytes, bool]:
+        if self._has_numbers:
+            return array("q", bounds), b"", False
+        return array("q", [0, *accumulate(map(len, bounds))]), b"".join(bounds), True
 
     def _key_arrays(self) -> dict[str, NDArray[Any]]:
         if self._has_numbers:
@@ -168,3 +176,22 @@ def _select(
         else:
             _toggle_prefix(index, start, bitmap)
             _toggle_prefix(index, end, bitmap)
+
+
+@kernel
+def _test(
+    index: Sorted,
+    bounds: Span[i64],
+    text: Span[u8],
+    is_text: bool,
+    codes: Span[i32],
+    segment: int,
+    addresses: Span[i64],
+    passed: Span[u8],
+) -> None:
+    for at in range(0, len(bounds) - is_text, 2):
+        start = _first_from(index, bounds, text, is_text, at)
+        end = _first_from(index, bounds, text, is_text, at + 1)
+        for i in range(len(addresses)):
+            if addresses[i] >> ROW_BITS == segment:
+                passed[i] |= start <= index.starts[codes[addresses[i] & ROW_MASK]] < end

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from certa_core.filter.cache import BoundedCache
 from certa_core.filter.evaluation import evaluate
@@ -43,22 +43,38 @@ class _Known:
         self.masks: BoundedCache[RowMask] = BoundedCache(limits.FILTER_BITMAP_BYTES)
 
 
+class NewFilter(NamedTuple):
+    """A filter that has been read, and whose rows are not known."""
+
+    predicate: Predicate
+    key: tuple[str, str]
+    is_repeated: bool
+
+
 def row_mask(snapshot: Snapshot, where: Filter | None, call: Call = _UNLIMITED) -> RowMask:
     """Return the live rows that pass `where`."""
-    if where is None:
-        return snapshot.live
+    found = snapshot.live if where is None else read_filter(snapshot, where)
+    return found if isinstance(found, RowMask) else make_mask(snapshot, found, call)
+
+
+def read_filter(snapshot: Snapshot, where: Filter) -> RowMask | NewFilter:
+    """Check a filter, and return its mask if that has been kept."""
     params = check_filter(where)
     # The repr tells apart values that Python holds equal, such as 1 and True.
     key = where.sql, repr(params) if params else ""
     known: _Known = snapshot.derived.get(_Known) or snapshot.derived.setdefault(_Known, _Known())
-    if mask := known.masks.get(key):
-        return mask
-    predicate = _predicate(snapshot, known, where.sql, params)
-    started = time.perf_counter()
-    indexes = indexes_of(snapshot)
+    return known.masks.get(key) or NewFilter(
+        _predicate(snapshot, known, where.sql, params), key, _is_repeated(key)
+    )
+
+
+def make_mask(snapshot: Snapshot, new: NewFilter, call: Call) -> RowMask:
+    predicate, key, is_repeated = new
+    started, indexes = time.perf_counter(), indexes_of(snapshot)
     bitmaps = [_passing(predicate, key, segment, indexes, call) for segment in snapshot.segments]
     mask = _live_only(snapshot, bitmaps)
-    if _is_repeated(key) or time.perf_counter() - started > _SLOW_SECONDS:
+    if is_repeated or time.perf_counter() - started > _SLOW_SECONDS:
+        known: _Known = snapshot.derived[_Known]
         overhead = len(key[0]) + len(key[1]) + _ENTRY_BYTES
         for segment, bitmap in zip(snapshot.segments, bitmaps, strict=True):
             _segment_bitmaps.put((segment.id, key), bitmap, bitmap.nbytes + overhead)

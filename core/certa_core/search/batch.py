@@ -14,7 +14,8 @@ from certa_core.search.answer import answer
 from certa_core.search.key_order import page_at
 from certa_core.search.page import join_pages
 from certa_core.search.query_string import without_strings
-from certa_core.search.rows import selection
+from certa_core.search.rows import Selection, selection
+from certa_core.search.shortlist import ranking_or_mask
 from certa_core.search.sources import source_of
 from certa_core.snapshot import Snapshot
 from certa_model import limits
@@ -51,7 +52,15 @@ def search(
         _check_batch(queries, k)
         kinds = set(map(type, queries))
     columns = None if select == [] else selection(snapshot, select, False)
-    mask = snapshot.live if options.where is None else row_mask(snapshot, options.where, call)
+    if options.where is None:
+        mask = snapshot.live
+    elif is_plain and len(queries) == 1:
+        found = ranking_or_mask(snapshot, queries[0], k, options.where, text.search_text, call)
+        if isinstance(found, Ranking):
+            return _results(snapshot, found, columns, None)
+        mask = found
+    else:
+        mask = row_mask(snapshot, options.where, call)
     batch: Any = queries
     details = None
     if not (is_plain and kinds):
@@ -65,6 +74,12 @@ def search(
         ranking = text.search_text(snapshot, batch, k, mask, call)
     else:
         ranking, details = _one_by_one(snapshot, queries, options, mask, call)
+    return _results(snapshot, ranking, columns, details)
+
+
+def _results(
+    snapshot: Snapshot, ranking: Ranking, columns: Selection | None, details: list[Details] | None
+) -> Results:
     offsets, addresses, keys, scores, certificates = ranking
     rows = columns.read(addresses) if columns and columns.readers else None
     return Results(snapshot.token, snapshot.key, offsets, keys, scores, certificates, rows, details)
