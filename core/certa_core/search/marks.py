@@ -41,7 +41,7 @@ def find_marks(
         if spellings := [word for word, term in pairs if term in terms]:
             with_arena(_mark, " ".join([*terms, *spellings, ""]).encode(), *arrays)
     bounds = firsts.tolist()
-    return _PLACE.iter_unpack(places[: 3 * bounds[-1]]), bounds
+    return _PLACE.iter_unpack(places.data[: 3 * bounds[-1]]), bounds
 
 
 @inline
