@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from certa_core.masks import Allowed, pack_bitmap
 from certa_core.vector.effort import (
     BANDS,
+    BEAM,
     CAUTION,
     DEPTHS,
     LINE,
@@ -43,6 +44,9 @@ _PATIENCE_GROWTH, _BEAM_GROWTH = math.log(1.8), math.log(1.4)
 _SMALLEST_MISS = 4e-3
 _BYTES_PER_RUNG = 1 << 30
 _TREND_RUNGS = 3
+# Without a mask, a stored row finds its own node, whose links lead straight to its neighbours.
+# Other queries need a wider beam.
+_OWN_NODE_ALLOWANCE = math.log(2.5)
 _MOST_RUNGS = 60
 # Queries that are run at every effort, even once they find all their hits, to learn its cost.
 _TIMED_QUERIES = 12
@@ -107,6 +111,7 @@ def _calibrate(trials: Trials, entry_rows: Rows) -> Calibration:
             first = [0.0, patience, math.log(depth)]
             ladders.append(_climb(trials, queries, answers, allowed, first))
     table = np.array([_resample(ladder) for ladder in ladders], np.float32)
+    table[:BANDS, :, BEAM] += _OWN_NODE_ALLOWANCE
     efforts = table.reshape(len(DEPTHS), BANDS, RECALL_STEPS, LINE).transpose(0, 2, 1, 3).ravel()
     best_recall = 1 - max(ladder.misses[-1] for ladder in ladders[: BANDS - 1])
     return Calibration(efforts, remoteness, row_count, 0, best_recall)
@@ -128,7 +133,9 @@ def _climb(
         missing[run] = (wanted[run] - (found <= bars[run]).sum(axis=1)) / _K
         work = works[:_TIMED_QUERIES].mean() + 1
         ladder.lines.append([caution, patience, beam, math.log(work)])
-        ladder.misses.append(min([_likely_miss(missing), *ladder.misses]))
+        ladder.misses.append(
+            min([_likely_miss(missing, allowed.count < column.row_count), *ladder.misses])
+        )
         costly = works.sum() > _BYTES_PER_RUNG and ladder.misses[-1] < 0.3
         if ladder.misses[-1] < _SMALLEST_MISS or not missing.any() or work > scan_bytes / 2:
             break
@@ -144,11 +151,12 @@ def _too_deep(ladder: _Ladder) -> _Ladder:
     return _Ladder([[*line[:WORK], 100.0] for line in ladder.lines], ladder.misses)
 
 
-def _likely_miss(missing: NDArray[np.float64]) -> float:
+def _likely_miss(missing: NDArray[np.float64], masked: bool) -> float:
     """Return the mean miss, allowing for the chance in a sample."""
-    count = len(missing)
+    # Masked trials share one random mask, so they vary more than their spread shows.
+    count, errors = len(missing), 1.5 if masked else 0.7
     return min(
-        1.0, float(missing.mean() + 0.7 * missing.std() / math.sqrt(count) + 0.5 / (_K * count))
+        1.0, float(missing.mean() + errors * missing.std() / math.sqrt(count) + 0.5 / (_K * count))
     )
 
 
