@@ -10,9 +10,9 @@ from typing import Any
 import pyarrow as pa
 
 from certa_core import search, text, vector
-from certa_core.store import indexing
+from certa_core.store import indexing, retype
 from certa_core.store.cache import Cache
-from certa_core.store.conform import as_keys
+from certa_core.store.conform import sought_keys
 from certa_core.store.database import Database
 from certa_core.store.location import BucketOptions, full_location, open_storage
 from certa_core.store.snapshot import Snapshot, addresses_of
@@ -120,7 +120,11 @@ class Engine:
 
     def create_index(self, name: str, index: Index, call: Call) -> None:
         with self._writing():
-            indexing.create_index(self._database.collection(name), index, call)
+            collection = self._database.collection(name)
+            if retype.needs_retyping(snapshot := collection.snapshot(), index):
+                retype.index_lists(collection, snapshot, index, call)
+            else:
+                indexing.create_index(collection, index, call)
 
     def drop_index(self, name: str, column: str, call: Call) -> None:
         with self._writing():
@@ -147,7 +151,7 @@ class Engine:
                 f"{len(keys):,} keys were asked for at once; the limit is {limits.MAX_GET_KEYS:,}"
             )
         call.check()
-        addresses = addresses_of(snapshot, as_keys(snapshot.key, keys, snapshot.schema))
+        addresses = addresses_of(snapshot, sought_keys(snapshot.key, keys, snapshot.schema))
         return search.fetch_rows(snapshot, addresses, select)
 
     def count(self, name: str, query: TextQuery | None, where: Filter | None, call: Call) -> int:

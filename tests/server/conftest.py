@@ -4,11 +4,14 @@ import pytest
 from certa_client import TextIndex, connect
 from tests.server.harness import raw_stub, start_server
 
-BIRDS = [
-    {"id": 1, "title": "red kite", "year": 2019, "spot": [0.0, 0.0]},
-    {"id": 2, "title": "red barn owl", "year": 2021, "spot": [3.0, 4.0]},
-    {"id": 3, "title": "blue kite", "year": 2022, "spot": [1.0, 0.0]},
-]
+BIRDS = pa.table(
+    {
+        "id": [1, 2, 3],
+        "title": ["red kite", "red barn owl", "blue kite"],
+        "year": [2019, 2021, 2022],
+        "spot": pa.array([[0, 0], [3, 4], [1, 0]], pa.list_(pa.float64(), 2)),
+    }
+)
 DRONE_PHRASE = "a b a b b"
 
 

@@ -7,7 +7,6 @@ import zlib
 from collections import Counter
 
 import grpc
-import pyarrow as pa
 import pytest
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message_factory import GetMessageClass
@@ -78,7 +77,7 @@ def scalar(rng, field):
         case FieldDescriptor.TYPE_STRING:
             return text_for(rng, field.name)
         case FieldDescriptor.TYPE_BYTES:
-            return mutate(rng, write_ipc(pa.Table.from_pylist(BIRDS)))
+            return mutate(rng, write_ipc(BIRDS))
         case FieldDescriptor.TYPE_BOOL:
             return True
         case FieldDescriptor.TYPE_ENUM:

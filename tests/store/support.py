@@ -73,7 +73,9 @@ def do_chores(db):
 
 
 def files_in(folder, pattern="*"):
-    return sorted(path for path in folder.rglob(pattern) if path.is_file())
+    """List the files that hold data."""
+    paths = folder.rglob(pattern)
+    return sorted(path for path in paths if path.is_file() and path.name != "reserve")
 
 
 def assert_sound(folder):

@@ -203,3 +203,21 @@ def test_a_writer_killed_with_half_a_manifest_blocks_nothing(open_db, folder):
 def test_no_acknowledged_write_is_lost_to_a_kill():
     command = [sys.executable, "-m", "tests.store.kill_rounds", "10"]
     subprocess.run(command, check=True, cwd=Path(__file__).parents[2])
+
+
+@pytest.mark.parametrize("change", ["alias", "collection"])
+def test_a_name_can_be_removed_from_a_full_disk(open_db, template, monkeypatch, change):
+    db, reserve = open_db(template), template / "catalog" / "reserve"
+    db.set_alias("live", "docs")
+    Disk(monkeypatch).fails = lambda number: reserve.exists() and errno.ENOSPC
+    with pytest.raises(ResourceExhausted):
+        db.collection("plain").upsert(passages([99]))
+    if change == "alias":
+        db.set_alias("live", None)
+        assert not db.list_aliases()
+    else:
+        db.drop_collection("plain")
+        assert db.list_collections() == ["docs"]
+    monkeypatch.undo()
+    do_chores(db)
+    assert reserve.exists()

@@ -1,11 +1,15 @@
 import datetime
+import json
 from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 
 from certa_client import InvalidArgument, Match, Nearest, TextIndex, VectorIndex
+from certa_core.store import conform
+from certa_model.call import Call
 from tests.store.support import contents
 
 TEXT_TYPES = [
@@ -14,6 +18,7 @@ TEXT_TYPES = [
     pa.string_view(),
     pa.dictionary(pa.int8(), pa.string()),
 ]
+VIEW = pa.list_view(pa.int64())
 VECTOR_TYPES = [
     pa.list_(pa.float32(), 2),
     pa.list_(pa.float64()),
@@ -89,6 +94,10 @@ def test_other_values_come_back_as_they_went_in(db, name):
         "when": pa.array([1, None, 2_000], pa.timestamp("us", "Asia/Tokyo")),
         "flag": pa.array([True, None, False]),
         "runs": pa.array(["x", "x", None], pa.run_end_encoded(pa.int32(), pa.string())),
+        "inner views": pa.array([[[1, 2], [3]], None, [None, [4]]], pa.list_(VIEW)),
+        "view field": pa.array([{"a": [1]}, None, {"a": [2, 3]}], pa.struct({"a": VIEW})),
+        "view items": pa.array([[("k", [1])], None, [("j", [2, 3])]], pa.map_(pa.string(), VIEW)),
+        "inner runs": pa.StructArray.from_arrays([pc.run_end_encode(["x", "x", None])], ["a"]),
         "nothing": pa.nulls(3),
     }
     table = pa.table({"id": [3, 1, 2], **columns})
@@ -110,6 +119,9 @@ NOON = datetime.datetime(2024, 3, 10, 12, tzinfo=UTC)
         (pa.int8(), 100, 100),
         (pa.int64(), 2.0, 2),
         (pa.float64(), 2, 2.0),
+        (pa.float16(), 2048, 2048.0),
+        (pa.float64(), Decimal("0.30"), 0.3),
+        (pa.float32(), Decimal("19.99"), np.float32(19.99).item()),
         (pa.float32(), 0.1, np.float32(0.1).item()),
         (pa.decimal128(6, 2), 1.25, Decimal("1.25")),
         (pa.decimal128(6, 2), 3, Decimal("3")),
@@ -138,6 +150,9 @@ def test_a_value_that_fits_is_converted(embedded_db, name, column, given, stored
         (pa.int64(), True),
         (pa.string(), 7),
         (pa.float64(), 2**53 + 1),
+        (pa.float16(), 2049),
+        (pa.float64(), Decimal("12345678901234567891")),
+        (pa.list_(pa.float64(), 2), [2**53 + 1, 1]),
         (pa.float32(), 1e300),
         (pa.decimal128(6, 2), 1.255),
         (pa.decimal128(6, 2), 10**6),
@@ -170,6 +185,11 @@ NOT_UTF8 = pa.array([b"\xff"]).view(pa.string())
         (pa.table({"id": [1], "_score": [1.0]}), "reserved"),
         (pa.table({"id": [1], "_row_id": [1]}), "reserved"),
         (pa.table({"id": [1], "": [1]}), "no name"),
+        (
+            pa.table({"id": [1], "c": pa.StructArray.from_arrays([[1], [2]], ["a", "a"])}),
+            "one name",
+        ),
+        (pa.table({"id": [1], "c": [json.loads("[" * 61 + "1" + "]" * 61)]}), "60 levels"),
         (pa.table({"id": [1], "text": NOT_UTF8}), "UTF8"),
         (pa.table({"id": [1], "v": pa.array([[0] * 9000], pa.list_(pa.float32(), 9000))}), "8,192"),
     ],
@@ -182,3 +202,18 @@ def test_malformed_rows_are_refused(db, name, rows, message):
     with pytest.raises(InvalidArgument, match=message):
         docs.upsert(rows)
     assert docs.describe() == before
+
+
+@pytest.mark.parametrize(("type_", "absent"), [(pa.int64(), 2**63), (pa.uint64(), -1)])
+def test_a_key_outside_the_type_is_merely_absent(db, name, type_, absent):
+    docs = db.create_collection(name, pa.table({"id": pa.array([1, 2], type_)}), key="id")
+    assert docs.get([absent, 2])["id"].to_pylist() == [2]
+    assert docs.delete(keys=[absent, 1]) == 1
+
+
+def test_repeated_values_are_decoded_a_piece_at_a_time():
+    text = pa.DictionaryArray.from_arrays(np.zeros(2_000, np.int8), ["x" * 100_000])
+    pieces = conform._pieces(pa.table({"text": text}).to_reader(), Call())
+    lengths = [len(piece) for piece in pieces]
+    assert sum(lengths) == 2_000
+    assert max(lengths) * 100_000 <= conform._PIECE_BYTES

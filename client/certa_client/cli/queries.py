@@ -149,6 +149,13 @@ def _read_vector(given: str) -> Any:
         ) from None
 
 
+def _lists_numbers(kind: Any) -> bool:
+    import pyarrow as pa
+
+    element = kind.value_type if pa.types.is_large_list(kind) else pa.null()
+    return bool(pa.types.is_floating(element) or pa.types.is_integer(element))
+
+
 def _vector_column(description: Description, embedded: bool) -> str:
     indexes = [one.index for one in description.indexes if isinstance(one.index, VectorIndex)]
     columns = [index.column for index in indexes if index.model or not embedded]
@@ -158,6 +165,7 @@ def _vector_column(description: Description, embedded: bool) -> str:
             f"`certa create-index {description.name} --embed COLUMN`"
         )
     columns = columns or [one.name for one in description.schema if hasattr(one.type, "list_size")]
+    columns = columns or [one.name for one in description.schema if _lists_numbers(one.type)]
     if len(columns) != 1:
         raise InvalidArgument(
             f"{description.name} has {len(columns)} vector columns; name one with --vector-field"

@@ -1,5 +1,6 @@
 """Which names there are. A collection's folder is named by a random id, never by its user."""
 
+import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -7,13 +8,16 @@ from typing import NamedTuple
 
 from certa_core.store.container import damaged
 from certa_core.store.log import Log, Record
-from certa_core.store.storage import Storage
+from certa_core.store.storage import NO_ROOM, Storage
 from certa_model import limits
 from certa_model.errors import AlreadyExists, DataLoss, InvalidArgument, NotFound, shown, unknown
 
 COLLECTIONS = "collections"
 CATALOG = "catalog"
 CATALOG_SLOT = 0
+_RESERVE = f"{CATALOG}/reserve"
+# Room for both copies of a catalog of a thousand collections, and a folder to stage them in.
+_RESERVE_BYTES = 256 << 10
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
 _ID = re.compile(r"[0-9a-f]+")
 
@@ -88,6 +92,25 @@ def write_catalog(storage: Storage, changed: Catalog) -> Catalog:
                 if old < version:
                     storage.remove(log.name(old))
     return changed._replace(version=version, record=record)
+
+
+def keep_reserve(storage: Storage) -> None:
+    """Set room aside on a local disk, if there is any, for `write_shorter_catalog`."""
+    with suppress(OSError):
+        if storage.has_exclusive_locks and not storage.exists(_RESERVE):
+            # Random, since some file systems compress.
+            storage.create(_RESERVE, os.urandom(_RESERVE_BYTES))
+
+
+def write_shorter_catalog(storage: Storage, changed: Catalog) -> None:
+    """Remove a name even on a full disk, where that is the way to make room."""
+    try:
+        write_catalog(storage, changed)
+    except OSError as error:
+        if error.errno not in NO_ROOM or not storage.has_exclusive_locks:
+            raise
+        storage.remove(_RESERVE)
+        write_catalog(storage, changed)
 
 
 def catalog_faults(storage: Storage, version: int) -> list[str]:

@@ -12,7 +12,8 @@ from certa_core.store import schema as stored
 from certa_core.store.keys import ROW_ID
 from certa_core.store.kinds import check_column
 from certa_core.store.manifest import Definition
-from certa_core.store.vectors import as_vectors, vector_type
+from certa_core.store.vectors import vector_type
+from certa_core.vector.lists import as_vectors
 from certa_model import limits
 from certa_model.call import Call
 from certa_model.errors import FailedPrecondition, InvalidArgument, shown
@@ -46,6 +47,9 @@ class Conformer:
                     f"rows that set {shown(index.source)} must bring its vector in "
                     f"{shown(index.column)}, made by the model {shown(index.model)}"
                 )
+        for field in given:
+            if field.type.num_fields:
+                stored.check_nesting(field.name, field.type)
         self._given = given
         self.has_key = definition.key in names
 
@@ -122,12 +126,22 @@ def as_keys(name: str, given: pa.Array, schema: pa.Schema, first_row: int = 0) -
     return _cast(name, keys, type_) if len(keys) else pa.array([], type_)
 
 
+def sought_keys(name: str, given: pa.Array, schema: pa.Schema) -> pa.Array:
+    """Return keys to look up, less the integers that no row can have."""
+    type_, keys = schema.field(name).type, _plain(name, given)
+    are_integers = types.is_integer(keys.type) and types.is_integer(type_)
+    if are_integers and types.is_uint64(keys.type) != types.is_uint64(type_):
+        fit_both = pc.greater_equal(keys.cast(pa.int64(), safe=False), 0)
+        keys = keys.filter(fit_both, null_selection_behavior="emit_null")
+    return as_keys(name, keys, schema)
+
+
 def _pieces(rows: pa.RecordBatchReader, call: Call) -> Iterator[pa.RecordBatch]:
     small: list[pa.RecordBatch] = []
     small_bytes = 0
     for batch in _batches(rows):
         call.check()
-        size = batch.nbytes
+        size = batch.nbytes + sum(map(_decoded_bytes, batch.columns))
         if small and small_bytes + size > _PIECE_BYTES:
             yield _join(small)
             small, small_bytes = [], 0
@@ -144,6 +158,17 @@ def _pieces(rows: pa.RecordBatchReader, call: Call) -> Iterator[pa.RecordBatch]:
             yield batch.slice(start, step)
     if small:
         yield _join(small)
+
+
+def _decoded_bytes(column: pa.Array) -> int:
+    """Estimate what a column that stores each repeated value once will grow by."""
+    if types.is_dictionary(column.type):
+        values = column.dictionary
+    elif types.is_run_end_encoded(column.type):
+        values = column.values
+    else:
+        return 0
+    return int(len(column) * values.nbytes // max(1, len(values)))
 
 
 def _batches(rows: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
@@ -193,11 +218,37 @@ def _plain(name: str, values: pa.Array) -> pa.Array:
         return _plain(name, values.dictionary).take(values.indices)
     if types.is_run_end_encoded(type_):
         return _plain(name, pc.run_end_decode(values))
-    if types.is_list_view(type_) or types.is_large_list_view(type_):
-        lengths = pc.list_value_length(values).fill_null(0).to_numpy()
-        offsets = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
-        values = pa.LargeListArray.from_arrays(offsets, values.flatten(), mask=values.is_null())
+    if type_.num_fields and _needs_rebuilding(type_):
+        values = _rebuilt(name, values)
     return _cast(name, values, stored.stored_type(values.type))
+
+
+def _needs_rebuilding(type_: pa.DataType) -> bool:
+    """Look for what Arrow's cast refuses, or, as with list views, turns into other values."""
+    if isinstance(type_, pa.BaseExtensionType):
+        return _needs_rebuilding(type_.storage_type)
+    if types.is_dictionary(type_):
+        return _needs_rebuilding(type_.value_type)
+    return isinstance(type_, pa.ListViewType | pa.LargeListViewType | pa.RunEndEncodedType) or any(
+        _needs_rebuilding(type_.field(number).type) for number in range(type_.num_fields)
+    )
+
+
+def _rebuilt(name: str, values: pa.Array) -> pa.Array:
+    """Put a nested array together again from its plain parts."""
+    type_, nulls = values.type, values.is_null()
+    if types.is_struct(type_):
+        parts = [_plain(name, part) for part in values.flatten()]
+        return pa.StructArray.from_arrays(parts, type_.names, mask=nulls)
+    if types.is_map(type_):
+        keys, items = _plain(name, values.keys), _plain(name, values.items)
+        offsets = values.offsets.to_numpy()
+        return pa.MapArray.from_arrays(offsets, keys, items, mask=nulls)
+    if not stored.is_list(type_):
+        return values
+    lengths = pc.list_value_length(values).fill_null(0).to_numpy()
+    offsets = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+    return pa.LargeListArray.from_arrays(offsets, _plain(name, values.flatten()), mask=nulls)
 
 
 def _cast(name: str, values: pa.Array, type_: pa.DataType) -> pa.Array:
@@ -206,14 +257,17 @@ def _cast(name: str, values: pa.Array, type_: pa.DataType) -> pa.Array:
         return values
     # Arrow would judge these by their type's range, where through text it judges each value.
     by_value = types.is_integer(values.type) and types.is_decimal(type_)
+    # And through text it finds the nearest float.
+    by_value |= types.is_decimal(values.type) and types.is_floating(type_)
     try:
         converted = (values.cast(pa.large_string()) if by_value else values).cast(type_)
+        is_faithful = _keeps_values(values, converted)
     except pa.ArrowException as error:
         raise InvalidArgument(
             f"column {shown(name)} holds {type_}, and a {values.type} value does not fit it: "
             f"{str(error)[:500]}"
         ) from None
-    if not _keeps_values(values, converted):
+    if not is_faithful:
         raise InvalidArgument(
             f"column {shown(name)} holds {type_}, and a {values.type} value does not fit it"
         )
@@ -221,7 +275,7 @@ def _cast(name: str, values: pa.Array, type_: pa.DataType) -> pa.Array:
 
 
 def _keeps_values(before: pa.Array, after: pa.Array) -> bool:
-    """Look for the two losses that Arrow's safe cast allows: to infinity, and to fewer decimals."""
+    """Look for the losses that Arrow's safe cast allows: to infinity, and to fewer digits."""
     if stored.is_list(before.type):
         return _keeps_values(before.flatten(), after.flatten())
     if types.is_struct(before.type):
@@ -230,6 +284,10 @@ def _keeps_values(before: pa.Array, after: pa.Array) -> bool:
         return all(_keeps_values(part, parts[name]) for name, part in pairs)
     if before.type == after.type or not stored.is_number(before.type):
         return True
+    if types.is_integer(before.type) and types.is_float16(after.type):
+        return bool(after.cast(pa.float64()).equals(before.cast(pa.float64())))
+    if types.is_decimal(before.type) and types.is_floating(after.type):
+        return bool(after.cast(pa.string()).cast(before.type).equals(before))
     if types.is_floating(after.type):
         was, now = (pc.is_inf(array.cast(pa.float64(), safe=False)) for array in (before, after))
         return bool(was.equals(now))

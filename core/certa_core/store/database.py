@@ -13,8 +13,10 @@ from certa_core.store.catalog import (
     CATALOG_SLOT,
     Catalog,
     check_name,
+    keep_reserve,
     read_catalog,
     write_catalog,
+    write_shorter_catalog,
 )
 from certa_core.store.collection import Collection
 from certa_core.store.create import first_draft
@@ -125,6 +127,7 @@ class Database:
                     ):
                         self.storage.remove(collection_folder(collection_id))
                     raise
+                keep_reserve(self.storage)
         return count
 
     def drop(self, name: str, call: Call) -> None:
@@ -141,7 +144,7 @@ class Database:
                     "move or remove the alias first"
                 )
             ids = {other: id_ for other, id_ in catalog.ids.items() if other != name}
-            write_catalog(self.storage, catalog._replace(ids=ids))
+            write_shorter_catalog(self.storage, catalog._replace(ids=ids))
         # The drop is done. The chores remove whatever cannot be removed now.
         with suppress(OSError):
             self.storage.remove(collection_folder(catalog.ids[name]))
@@ -158,7 +161,8 @@ class Database:
                 aliases[alias] = catalog.resolve(collection)
             elif aliases.pop(alias, None) is None:
                 raise NotFound(unknown("alias", alias, aliases))
-            write_catalog(self.storage, catalog._replace(aliases=aliases))
+            write = write_shorter_catalog if collection is None else write_catalog
+            write(self.storage, catalog._replace(aliases=aliases))
 
     def do_chores(self, call: Call) -> None:
         # Lets go of collections that others have dropped.

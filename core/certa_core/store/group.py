@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from certa_core.store.collection import Collection
 from certa_core.store.draft import Draft
+from certa_core.store.gather import join_batches
 from certa_core.store.keys import ROW_ID, contiguous
 from certa_core.store.load import numbered
 from certa_core.store.staging import stage_rows
@@ -66,7 +67,7 @@ class Group:
         written_bytes = sum(batch.nbytes for batch in self._rows)
         absorbed = absorbable(draft.members.values(), written_bytes) if self._absorb else []
         for segment, deletions in absorbed:
-            (batch,) = segment.rows.batches()
+            batch = join_batches(segment.rows.batches())
             live = deletions.live is None
             batches.append(batch if live else batch.take(deletions.live_rows(len(batch))))
         member = stage_rows(draft.workspace, draft.definition, batches + self._rows)

@@ -33,7 +33,7 @@ def create_index(collection: Collection, index: Index, call: Call) -> None:
     with Workspace(collection.storage, call) as workspace:
         for attempt in range(_UNLOCKED_PASSES):
             snapshot = collection.snapshot()
-            _check_can_add(snapshot.definition, index)
+            check_can_add(snapshot.definition, index)
             alone = snapshot.definition._replace(indexes={}, index_ids={})
             definition = with_index(alone, index, index_id)
             for segment in snapshot.segments:
@@ -42,7 +42,7 @@ def create_index(collection: Collection, index: Index, call: Call) -> None:
                     bare = segment.redefined(definition, {})
                     built[segment.id] = with_indexes(workspace, bare, list(built.values()))
         with collection.commit(workspace) as draft:
-            _check_can_add(draft.definition, index)
+            check_can_add(draft.definition, index)
             draft.definition = with_index(draft.definition, index, index_id)
             for segment_id, segment in built.items():
                 _attach(draft, segment_id, segment.index_files)
@@ -86,7 +86,7 @@ def _attach(draft: Draft, segment_id: str, files: Mapping[str, StoredFile | None
         draft.members[segment_id] = Member(segment, member.deletions)
 
 
-def _check_can_add(definition: Definition, index: Index) -> None:
+def check_can_add(definition: Definition, index: Index) -> None:
     if index.column not in definition.schema.names:
         raise InvalidArgument(unknown("column", index.column, definition.schema.names))
     if index.column in definition.indexes:

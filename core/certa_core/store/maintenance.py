@@ -136,7 +136,8 @@ def _hold_all(source: Storage, names: Sequence[str]) -> tuple[dict[str, _Held], 
             if read_catalog(source) == catalog:
                 raise
             continue
-        if held.keys() <= read_catalog(source).ids.keys():
+        # By id, since a collection that was dropped meanwhile may already have a namesake.
+        if {one.collection_id for one in held.values()} <= {*read_catalog(source).ids.values()}:
             return held, {alias: name for alias, name in catalog.aliases.items() if name in held}
 
 

@@ -40,6 +40,9 @@ def merge(collection: Collection, snapshot: Snapshot, group: Sequence[Member], c
         others = [segment for segment in snapshot.segments if segment not in segments]
         merged = Member(with_indexes(workspace, staged, others, sources), deletions)
         with collection.commit(workspace) as draft:
+            if not set(staged.rows.schema) <= set(draft.definition.schema):
+                # A column has become one of vectors, and its segments were rewritten.
+                return
             # A row that is no longer live where it was has since been deleted, replaced or merged
             # elsewhere. In each case the copy made here must not count.
             stale = []

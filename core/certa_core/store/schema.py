@@ -9,6 +9,8 @@ from certa_model.checks import check_text
 from certa_model.errors import InvalidArgument, shown
 
 _RESERVED_NAMES = ("_score", "_distance", ROW_ID)
+# Arrow's files stop at 64 levels.
+_MOST_NESTING = 60
 
 
 def is_vector(type_: pa.DataType) -> bool:
@@ -108,6 +110,15 @@ def check_new_column(name: str, type_: pa.DataType, column_count: int) -> None:
             f"the vectors in {shown(name)} have {type_.list_size:,} dimensions; "
             f"the limit is {limits.MAX_DIMENSIONS:,}"
         )
+
+
+def check_nesting(name: str, type_: pa.DataType, depth: int = 0) -> None:
+    if depth > _MOST_NESTING:
+        raise InvalidArgument(f"column {shown(name)} nests more than {_MOST_NESTING} levels deep")
+    if types.is_struct(type_) and len(set(type_.names)) < type_.num_fields:
+        raise InvalidArgument(f"column {shown(name)} has two fields of one name; rename one")
+    for number in range(type_.num_fields):
+        check_nesting(name, type_.field(number).type, depth + 1)
 
 
 def join_schemas(current: pa.Schema, written: pa.Schema) -> pa.Schema:

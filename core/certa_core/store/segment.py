@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from certa_core.snapshot import BuildJob, IndexData, MergeSource
 from certa_core.store import container
+from certa_core.store.catalog import COLLECTIONS
 from certa_core.store.container import StoredFile
 from certa_core.store.deletions import Deletions
 from certa_core.store.kinds import kind_of
@@ -23,6 +24,7 @@ from certa_core.store.rowfile import RowFile
 from certa_core.store.storage import Storage, new_id, reporting_failures
 from certa_model.call import Call
 from certa_model.errors import DataLoss, FailedPrecondition
+from certa_model.indexes import VectorIndex
 
 # A small write of up to this size stores no index files: indexing it where it is searched takes
 # less time than syncing them would.
@@ -111,6 +113,13 @@ class Segment:
         finally:
             if scratch.exists():
                 shutil.rmtree(scratch, ignore_errors=True)
+
+    def can_lend(self, column: str, index_id: str) -> bool:
+        """Say whether a build can start from this index. A long load may outlast its file."""
+        file = self.index_files.get(index_id)
+        if file is None or not isinstance(self.definition.indexes.get(column), VectorIndex):
+            return False
+        return not file.name.startswith(COLLECTIONS) or self._storage.exists(file.name)
 
     def redefined(
         self, definition: Definition, index_files: Mapping[str, StoredFile | None]

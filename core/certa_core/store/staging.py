@@ -61,7 +61,7 @@ def with_indexes(
         if index_id in files:
             continue
         workspace.call.report(f"indexing {column}", 0, segment.row_count)
-        neighbours = [other for other in others if other.index_files.get(index_id)]
+        neighbours = [other for other in others if other.can_lend(column, index_id)]
         neighbours.sort(key=lambda other: -other.row_count)
         _, scratch = workspace.storage.stage()
         data = segment.build_index(column, scratch, workspace.call, neighbours, sources(column))

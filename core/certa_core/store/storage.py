@@ -15,6 +15,7 @@ from certa_model.errors import FailedPrecondition, ResourceExhausted, Unavailabl
 
 # The catalog announces its changes in slot 0, and collections share the others by their ids.
 CHANGE_SLOTS = 512
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class Changes(Protocol):
@@ -106,7 +107,7 @@ def reporting_failures(location: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if error.errno in NO_ROOM:
             raise ResourceExhausted(
                 f"there is no room left in {location} ({error}); free some space and try again"
             ) from error

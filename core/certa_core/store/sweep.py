@@ -3,7 +3,14 @@
 import posixpath
 from contextlib import suppress
 
-from certa_core.store.catalog import CATALOG, COLLECTIONS, mend_catalog, read_catalog, write_catalog
+from certa_core.store.catalog import (
+    CATALOG,
+    COLLECTIONS,
+    keep_reserve,
+    mend_catalog,
+    read_catalog,
+    write_catalog,
+)
 from certa_core.store.collection import has_expired
 from certa_core.store.manifest import collection_folder, data_folder, decode_manifest, manifest_log
 from certa_core.store.storage import Storage
@@ -26,6 +33,7 @@ def sweep_database(storage: Storage, call: Call) -> None:
             write_catalog(storage, catalog)
         else:
             mend_catalog(storage, catalog)
+        keep_reserve(storage)
     for collection_id in nameless:
         storage.remove(collection_folder(collection_id))
 
@@ -40,20 +48,22 @@ def sweep_collection(storage: Storage, collection_id: str, call: Call) -> None:
     versions = log.versions()
     if not versions:
         return
-    oldest = versions[0]
+    oldest, expired = versions[0], 0
     # Another process may be doing the same.
     with suppress(FileNotFoundError):
-        while oldest < versions[-1] and has_expired(
-            storage.modified(log.name(oldest + 1)), _MARGIN_SECONDS
-        ):
+        for successor in versions[1:]:
+            if not has_expired(storage.modified(log.name(successor)), _MARGIN_SECONDS):
+                break
             call.check()
             storage.remove(log.name(oldest))
-            oldest += 1
-    record = log.read(oldest)
-    if record is None:
-        return
-    manifest = decode_manifest(log.decode(record), collection_id)
-    needed = {posixpath.basename(name) for name, _ in manifest.files()}
+            oldest, expired = successor, expired + 1
+    needed: set[str] = set()
+    # In a bucket the oldest may be one that a stalled writer left, which was never in force.
+    for number in sorted({*versions[expired : expired + 2], versions[-1]}):
+        if (record := log.read(number)) is None:
+            return
+        manifest = decode_manifest(log.decode(record), collection_id)
+        needed.update(posixpath.basename(name) for name, _ in manifest.files())
     folder, unpublished = data_folder(collection_id), {}
     for name in storage.list(folder):
         version = name.partition("-")[0]

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from certa_core.filter import row_mask
 from certa_core.masks import unpack_bitmap
 from certa_core.store.collection import Collection
-from certa_core.store.conform import Conformer, as_keys
+from certa_core.store.conform import Conformer, sought_keys
 from certa_core.store.draft import Draft
 from certa_core.store.group import SMALL_WRITE_BYTES, GroupCommitter
 from certa_core.store.load import stage_stream
@@ -76,7 +76,7 @@ class Writer:
 
     def delete_keys(self, keys: pa.Array, call: Call) -> int:
         base = self._collection.snapshot()
-        distinct = pc.unique(as_keys(base.key, keys, base.schema))
+        distinct = pc.unique(sought_keys(base.key, keys, base.schema))
         return self._small.submit(lambda group: group.delete(distinct), call)
 
     def delete_where(self, where: Filter, call: Call) -> int:

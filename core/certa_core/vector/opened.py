@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from certa_core.ranking import key_table
-from certa_core.snapshot import Segment, Snapshot
+from certa_core.snapshot import Snapshot
 from certa_core.vector.batch import Searchable
 from certa_core.vector.columns import Column, open_column
+from certa_core.vector.lists import live_vectors
 from certa_core.vector.model import SegmentIndex, from_stored
 from certa_core.vector.probing import Family, Partitions
 from certa_core.vector.quantizers import NAMES
@@ -23,13 +24,21 @@ class _OpenedSegment(NamedTuple):
 
 
 class OpenedVectors:
-    def __init__(self, name: str, snapshot: Snapshot, other: "OpenedVectors | None") -> None:
+    def __init__(
+        self,
+        name: str,
+        snapshot: Snapshot,
+        other: "OpenedVectors | None",
+        lists_as: pa.DataType | None = None,
+    ) -> None:
+        """With `lists_as`, the column holds plain lists, which are read as that vector type."""
+        type_ = snapshot.schema.field(name).type if lists_as is None else lists_as
         # A column that has only ever held nulls has no type yet, and so no dimensions.
-        self.dimensions: int = getattr(snapshot.schema.field(name).type, "list_size", 0)
+        self.dimensions: int = getattr(type_, "list_size", 0)
         known = other._segments if other else {}
         self._segments: dict[str, _OpenedSegment] = {
-            segment.id: known.get(segment.id) or _open(segment, name, name in snapshot.indexes)
-            for segment in snapshot.segments
+            segment.id: known.get(segment.id) or _open(snapshot, number, name, type_)
+            for number, segment in enumerate(snapshot.segments)
         }
         self._families: dict[str, dict[int, SegmentIndex]] = defaultdict(dict)
         unindexed = []
@@ -71,11 +80,15 @@ class OpenedVectors:
         }
 
 
-def _open(segment: Segment, name: str, indexed: bool) -> _OpenedSegment:
+def _open(snapshot: Snapshot, number: int, name: str, type_: pa.DataType) -> _OpenedSegment:
+    segment = snapshot.segments[number]
     column = segment.column(name)
-    if column is None or pa.types.is_null(column.type):
+    if column is None or pa.types.is_null(type_):
         return _OpenedSegment(Column(row_count=0), None, 0)
-    data = segment.index(name) if indexed else None
+    if column.type != type_:
+        live = snapshot.live.bitmaps[number]
+        column = pa.chunked_array(list(live_vectors(segment, live, snapshot.key, name, type_)))
+    data = segment.index(name) if name in snapshot.indexes else None
     nbytes = sum(array.nbytes for array in data.arrays.values()) if data else 0
     return _OpenedSegment(open_column(column), from_stored(data) if data else None, nbytes)
 

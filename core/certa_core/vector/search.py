@@ -17,6 +17,7 @@ from certa_core.native.memory import with_arena
 from certa_core.ranking import Ranking, empty_ranking, finish_ranking
 from certa_core.snapshot import Snapshot
 from certa_core.vector.batch import Request, search_batch
+from certa_core.vector.lists import holds_number_lists, type_as_vectors
 from certa_core.vector.opened import OpenedVectors
 from certa_model.call import Call
 from certa_model.errors import InvalidArgument, shown, unknown
@@ -33,7 +34,7 @@ _LARGEST_DISTANCE = float(np.finfo(np.float32).max)
 def check_vector_type(name: str, column_type: pa.DataType) -> None:
     if not _holds_vectors(column_type):
         raise InvalidArgument(
-            f"column {shown(name)} holds {column_type}, not vectors: lists of floats of one length"
+            f"column {shown(name)} holds {column_type}, not vectors: lists of numbers of one length"
         )
     if not 1 <= column_type.list_size <= MAX_DIMENSIONS:
         raise InvalidArgument(
@@ -109,9 +110,12 @@ def _open_unindexed(snapshot: Snapshot, field: str) -> OpenedVectors:
         if field not in snapshot.schema.names:
             names = [column.name for column in snapshot.schema if _holds_vectors(column.type)]
             raise InvalidArgument(unknown("vector column", field, names))
-        if not pa.types.is_null(column_type := snapshot.schema.field(field).type):
+        if holds_number_lists(column_type := snapshot.schema.field(field).type):
+            column_type = type_as_vectors(snapshot, field)
+        if not pa.types.is_null(column_type):
             check_vector_type(field, column_type)
-        opened = snapshot.derived[OpenedVectors, field] = OpenedVectors(field, snapshot, None)
+        opened = OpenedVectors(field, snapshot, None, column_type)
+        snapshot.derived[OpenedVectors, field] = opened
     return opened
 
 

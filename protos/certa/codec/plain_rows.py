@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -69,6 +70,11 @@ def check_cell_count(cells: int, remedy: str) -> None:
 
 
 def _column(name: str, values: list[Any], kind: pa.DataType | None) -> pa.Array:
+    if kind is None:
+        # Only a `vector_value` decodes to an array, and it says that the column is one of vectors.
+        lengths = {len(value) for value in values if isinstance(value, np.ndarray)}
+        if len(lengths) == 1 and 0 not in lengths:
+            kind = pa.list_(pa.float32(), lengths.pop())
     return plain_array(f"the column {shown(name)}", values, kind)
 
 

@@ -1,0 +1,87 @@
+"""Work that outlasts the version it began with, and what such work leaves."""
+
+import gc
+import shutil
+
+from certa_client import VectorIndex
+from certa_core.store import maintenance, rowfile
+from certa_model.call import Call
+from tests.store.support import (
+    assert_sound,
+    contents,
+    do_chores,
+    engine_of,
+    files_in,
+    passages,
+    stream,
+)
+
+
+def test_a_manifest_that_was_never_in_force_frees_no_file(
+    open_db, folder, expire_versions, monkeypatch
+):
+    db = open_db()
+    docs = db.create_collection("docs", passages([1, 2]), key="id")
+    # What a writer that stalled on a bucket leaves: another version 2, long after that expired.
+    other = open_db(shutil.copytree(folder, folder.with_name("other")))
+    other.collection("docs").delete(keys=[1, 2])
+    stray = files_in(folder.with_name("other"), "*2.manifest")[0]
+    for key in (3, 4, 5):
+        docs.upsert(passages([key]))
+    expire_versions()
+    do_chores(db)
+    (newest,) = files_in(folder, "*.manifest")
+    shutil.copy(stray, newest.parent)
+    monkeypatch.undo()
+    do_chores(db)
+    assert list(contents(open_db().collection("docs"))) == [1, 2, 3, 4, 5]
+    expire_versions()
+    do_chores(db)
+    assert files_in(folder, "*.manifest") == [newest]
+
+
+def test_a_load_outlasts_the_segments_that_it_began_beside(open_db, folder, expire_versions):
+    def rows(start):
+        return passages(range(start, start + 3_000), dimensions=32, seed=start)
+
+    db, indexes = open_db(), [VectorIndex("vector", partition_size=500)]
+    docs = db.create_collection("docs", rows(0), key="id", indexes=indexes)
+    (index_file,) = files_in(folder, "*.index")
+
+    def replace_them():
+        docs.delete(keys=[0])
+        docs.optimize()
+        expire_versions()
+        do_chores(db)
+        gc.collect()
+        assert not index_file.exists()
+
+    more = stream(rows(3_000), replace_them, rows(6_000))
+    assert engine_of(db).upsert("docs", more, Call()) == 6_000
+    assert_sound(folder)
+
+
+def test_a_backup_does_not_mistake_a_namesake(open_db, folder, tmp_path, monkeypatch):
+    db = open_db()
+    db.create_collection("docs", passages([1]), key="id")
+    map_file = maintenance.map_file
+
+    def replace_first(*arguments):
+        monkeypatch.undo()
+        db.drop_collection("docs")
+        db.create_collection("docs", passages([2]), key="id")
+        return map_file(*arguments)
+
+    monkeypatch.setattr(maintenance, "map_file", replace_first)
+    maintenance.backup(folder, tmp_path / "copy")
+    assert list(contents(open_db(tmp_path / "copy").collection("docs"))) == [2]
+
+
+def test_small_rows_that_outlive_a_huge_one_take_writes(open_db, monkeypatch):
+    monkeypatch.setattr(rowfile, "_TARGET_BATCH_BYTES", 100_000)
+    rows = [{"id": key, "text": "x" * (300_000 if key == 0 else 1)} for key in range(4)]
+    docs = open_db().create_collection("docs", rows, key="id")
+    docs.delete(keys=[0])
+    docs.optimize()
+    open_db(background_merges=True).collection("docs").upsert([{"id": 4, "text": "y"}])
+    assert list(contents(docs)) == [1, 2, 3, 4]
