@@ -28,6 +28,8 @@ from certa_model.options import Filter, SearchOptions
 from certa_model.queries import Query, TextQuery
 from certa_model.results import Results
 
+Figures = Mapping[str, int | float | str]
+
 
 class Engine:
     """A Service on a folder or an S3 bucket, which other engines in other processes may share.
@@ -92,7 +94,10 @@ class Engine:
             segments=len(snapshot.segments),
             size_bytes=sum(size for _, size in snapshot.manifest.files()),
             version=snapshot.version,
-            indexes=[_describe_index(snapshot, column) for column in snapshot.indexes],
+            indexes=[
+                _describe_index(snapshot, column, self._index_figures(snapshot, column, call))
+                for column in snapshot.indexes
+            ],
             aliases=sorted(alias for alias, target in catalog.aliases.items() if target == name),
         )
 
@@ -199,6 +204,10 @@ class Engine:
     def close(self) -> None:
         self._close()
 
+    def _index_figures(self, snapshot: Snapshot, column: str, call: Call) -> Figures:
+        figures: Figures = snapshot.opened(column).figures()
+        return figures
+
     def _writing(self) -> AbstractContextManager[None]:
         return reporting_failures(self._database.storage.location)
 
@@ -214,8 +223,7 @@ _ENGINES = weakref.WeakSet[Engine]()
 os.register_at_fork(after_in_child=_start_afresh_in_child)
 
 
-def _describe_index(snapshot: Snapshot, column: str) -> IndexDescription:
-    figures = snapshot.opened(column).figures()
+def _describe_index(snapshot: Snapshot, column: str, figures: Figures) -> IndexDescription:
     index_id, size = snapshot.definition.index_ids[column], 0
     for segment in snapshot.segments:
         file, content = segment.index_files.get(index_id), segment.built.get(index_id)

@@ -4,7 +4,7 @@ import importlib
 
 from certa_core.native.compiler import load_kernels
 from certa_core.search.batch import search
-from certa_core.search.matches import count, scan
+from certa_core.search.listing import count, scan
 from certa_core.search.rows import fetch_rows
 
 __all__ = ["count", "fetch_rows", "scan", "search", "warm_up"]

@@ -50,8 +50,10 @@ def _details(source: Source, page: Page) -> Details:
     if isinstance(source, HybridSource):
         details.legs = source.fusion.legs(page)
     if options.highlight:
+        queries = source.text_queries
+        snapshot = source.searcher.with_terms(snapshot, queries, source.call)
         details.highlights = find_highlights(
-            snapshot, source.text_queries, options.highlight, page.addresses, source.call
+            snapshot, queries, options.highlight, page.addresses, source.call
         )
     if options.explain:
         details.explanations = source.explain(page)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from certa_core import text, vector
 from certa_core.filter import row_mask
 from certa_core.masks import RowMask
 from certa_core.ranking import Ranking
@@ -15,6 +14,7 @@ from certa_core.search.key_order import page_at
 from certa_core.search.page import join_pages
 from certa_core.search.query_string import without_strings
 from certa_core.search.rows import Selection, selection
+from certa_core.search.searcher import LOCAL, Searcher
 from certa_core.search.shortlist import ranking_or_mask
 from certa_core.search.sources import source_of
 from certa_core.snapshot import Snapshot
@@ -52,10 +52,11 @@ def search(
         _check_batch(queries, k)
         kinds = set(map(type, queries))
     columns = None if select == [] else selection(snapshot, select, False)
+    searcher = snapshot.derived.get(Searcher, LOCAL)
     if options.where is None:
         mask = snapshot.live
     elif is_plain and len(queries) == 1:
-        found = ranking_or_mask(snapshot, queries[0], k, options.where, text.search_text, call)
+        found = ranking_or_mask(snapshot, queries[0], k, options.where, searcher.search_text, call)
         if isinstance(found, Ranking):
             return _results(snapshot, found, columns, None)
         mask = found
@@ -66,12 +67,12 @@ def search(
     if not (is_plain and kinds):
         ranking, details = _one_by_one(snapshot, queries, options, mask, call)
     elif kinds <= _FLAT_TEXT:
-        ranking = text.search_text(snapshot, batch, k, mask, call)
+        ranking = searcher.search_text(snapshot, batch, k, mask, call)
     elif kinds == {Nearest}:
-        ranking = vector.search_vectors(snapshot, batch, k, mask, call)
+        ranking = searcher.search_vectors(snapshot, batch, k, mask, call)
     elif kinds <= _TEXT:
         batch = [without_strings(snapshot, query) for query in queries]
-        ranking = text.search_text(snapshot, batch, k, mask, call)
+        ranking = searcher.search_text(snapshot, batch, k, mask, call)
     else:
         ranking, details = _one_by_one(snapshot, queries, options, mask, call)
     return _results(snapshot, ranking, columns, details)

@@ -1,33 +1,21 @@
-"""Every match of a query: as a set of rows, counted, or streamed in key order."""
+"""Every match of a query: as a set of rows, a count, or rows with scores."""
 
-from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from certa_core import text
-from certa_core.filter import row_mask
 from certa_core.masks import Allowed, RowMask
 from certa_core.native.compiler import kernel
 from certa_core.native.layout import Span, i64
 from certa_core.ranking import ROW_BITS, ROW_MASK
 from certa_core.search.inspection import query_tree
-from certa_core.search.key_order import KeyWalk
 from certa_core.search.lazy import lazy
-from certa_core.search.query_string import without_strings
-from certa_core.search.rows import selection
 from certa_core.search.union import alternatives, empty_mask, union_count, union_mask
 from certa_core.snapshot import Snapshot
 from certa_model.call import Call
-from certa_model.errors import InvalidArgument
-from certa_model.options import Filter
-from certa_model.queries import Hybrid, Nearest, TextQuery, check_query
-
-# A scan starts with a small batch, then aims at this size by the rows that it has seen.
-_FIRST_BATCH_ROWS = 64
-_BATCH_BYTES = 1 << 20
+from certa_model.queries import TextQuery, check_query
 
 Scored: TypeAlias = tuple[NDArray[np.int64], NDArray[np.float32]]
 
@@ -107,50 +95,6 @@ class TextMatches(Matches):
         return ScoredMatches(
             self._snapshot, text.match_text(self._snapshot, self._query, mask, self._call)
         )
-
-
-def count(snapshot: Snapshot, query: TextQuery | None, where: Filter | None, call: Call) -> int:
-    return _text_matches(snapshot, query, where, call, scored=False).count()
-
-
-def scan(
-    snapshot: Snapshot,
-    query: TextQuery | None,
-    where: Filter | None,
-    select: Sequence[str] | None,
-    call: Call,
-) -> pa.RecordBatchReader:
-    """Stream every match in key order, with `_score` if there is a query."""
-    columns = selection(snapshot, select, with_key=True)
-    matches = _text_matches(snapshot, query, where, call, scored=True)
-    schema = columns.schema
-    if query is not None:
-        schema = schema.append(pa.field("_score", pa.float32()))
-
-    def batches() -> Iterator[pa.RecordBatch]:
-        walk, size = KeyWalk(snapshot, matches.mask), _FIRST_BATCH_ROWS
-        while len(addresses := walk.next_addresses(size)):
-            call.check()
-            arrays = [reader.read(addresses) for reader in columns.readers]
-            if query is not None:
-                arrays.append(pa.array(matches.scores_at(addresses)))
-            batch = pa.RecordBatch.from_arrays(arrays, schema=schema)
-            size = min(8 * size, 1 + _BATCH_BYTES * len(batch) // batch.nbytes)
-            yield batch
-
-    return pa.RecordBatchReader.from_batches(schema, batches())
-
-
-def _text_matches(
-    snapshot: Snapshot, query: TextQuery | None, where: Filter | None, call: Call, scored: bool
-) -> Matches:
-    if isinstance(query, Nearest | Hybrid):
-        raise InvalidArgument(f"count and scan take a text query, not {type(query).__name__}")
-    mask = row_mask(snapshot, where, call)
-    if query is None:
-        return Matches(snapshot, mask)
-    matches = TextMatches(snapshot, without_strings(snapshot, query), mask, call)
-    return matches.scored(mask) if scored else matches
 
 
 @kernel

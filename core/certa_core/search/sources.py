@@ -4,16 +4,16 @@ import sys
 from dataclasses import replace
 from typing import Any
 
-from certa_core import text, vector
 from certa_core.filter.cache import BoundedCache
 from certa_core.masks import RowMask
 from certa_core.search.explanations import explain_text
 from certa_core.search.fusion import RANK_OFFSET, Fusion
 from certa_core.search.key_order import KeyWalk, page_at
 from certa_core.search.lazy import lazy
-from certa_core.search.matches import Matches, ScoredMatches, TextMatches
+from certa_core.search.matches import Matches, ScoredMatches
 from certa_core.search.page import Page, Position, continue_page, join_pages, page_of
 from certa_core.search.query_string import without_strings
+from certa_core.search.searcher import searcher_of
 from certa_core.snapshot import Snapshot
 from certa_model.call import Call
 from certa_model.cursor import DEFAULT_NEAREST_DEPTH, Cursor, first_depth
@@ -57,6 +57,7 @@ class Source:
     ) -> None:
         self.snapshot, self.query, self.options = snapshot, query, options
         self.mask, self.cursor, self.call = mask, cursor, call
+        self.searcher = searcher_of(snapshot)
 
     def rank(self, k: int, mask: RowMask, after: Position | None) -> Page:
         walk = KeyWalk(self.snapshot, mask, None if after is None else after[1])
@@ -81,9 +82,9 @@ class Source:
             return [
                 Explanation(score, f"the {metric} distance in {query.field}") for score in scores
             ]
-        explained = []
+        snapshot, explained = self.searcher.with_terms(self.snapshot, [query], self.call), []
         for score, found in zip(
-            scores, explain_text(self.snapshot, query, addresses, self.call), strict=True
+            scores, explain_text(snapshot, query, addresses, self.call), strict=True
         ):
             if found is None:
                 raise Internal("a hit's stored text does not match the query; run `certa check`")
@@ -116,7 +117,9 @@ class TextSource(Source):
         return hits.part(slice(k))
 
     def _best(self, k: int, mask: RowMask, after: Position | None) -> Page:
-        return page_of(text.search_text(self.snapshot, [self.query], k, mask, self.call, after))
+        return page_of(
+            self.searcher.search_text(self.snapshot, [self.query], k, mask, self.call, after)
+        )
 
     @property
     def text_queries(self) -> list[TextQuery]:
@@ -127,7 +130,7 @@ class TextSource(Source):
 
     @lazy
     def matches(self) -> Matches:
-        return TextMatches(self.snapshot, self.query, self.mask, self.call)
+        return self.searcher.text_matches(self.snapshot, self.query, self.mask, self.call)
 
 
 class NearestSource(Source):
@@ -168,7 +171,7 @@ class NearestSource(Source):
         key = self.cursor and self.cursor.fingerprint, k
         if (page := self._known.get(key)) is None:
             page = page_of(
-                vector.search_vectors(self.snapshot, [self.query], k, self.mask, self.call)
+                self.searcher.search_vectors(self.snapshot, [self.query], k, self.mask, self.call)
             )
             self._known.put(key, page, _size(page))
         return page
@@ -208,7 +211,11 @@ class HybridSource(Source):
     def fusion(self) -> Fusion:
         depth, pages = self._depth, []
         for leg in self.legs:
-            run: Any = vector.search_vectors if isinstance(leg, Nearest) else text.search_text
+            run: Any = (
+                self.searcher.search_vectors
+                if isinstance(leg, Nearest)
+                else self.searcher.search_text
+            )
             pages.append(page_of(run(self.snapshot, [leg], depth, self.mask, self.call)))
         return Fusion(self.snapshot, self.query, pages)
 

@@ -8,7 +8,7 @@ from certa_core.store.draft import Draft
 from certa_core.store.kinds import check_column
 from certa_core.store.manifest import Definition, as_stored
 from certa_core.store.segment import UNSTORED_INDEX_BYTES, Member, Segment
-from certa_core.store.staging import with_indexes
+from certa_core.store.staging import all_with_indexes
 from certa_core.store.storage import new_id
 from certa_core.store.workspace import Workspace
 from certa_model.call import Call
@@ -36,11 +36,13 @@ def create_index(collection: Collection, index: Index, call: Call) -> None:
             check_can_add(snapshot.definition, index)
             alone = snapshot.definition._replace(indexes={}, index_ids={})
             definition = with_index(alone, index, index_id)
+            bare = []
             for segment in snapshot.segments:
                 is_small = segment.rows.entry.value_bytes <= UNSTORED_INDEX_BYTES
                 if segment.id not in built and not (attempt and is_small):
-                    bare = segment.redefined(definition, {})
-                    built[segment.id] = with_indexes(workspace, bare, list(built.values()))
+                    bare.append(segment.redefined(definition, {}))
+            for segment in all_with_indexes(workspace, bare, list(built.values())):
+                built[segment.id] = segment
         with collection.commit(workspace) as draft:
             check_can_add(draft.definition, index)
             draft.definition = with_index(draft.definition, index, index_id)

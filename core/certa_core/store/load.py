@@ -12,11 +12,12 @@ import numpy as np
 import pyarrow as pa
 
 from certa_core import snapshot as bounds
+from certa_core.store.deletions import no_deletions
 from certa_core.store.keys import ROW_ID
 from certa_core.store.manifest import Definition
 from certa_core.store.schema import is_vector
 from certa_core.store.segment import Member, Segment
-from certa_core.store.staging import stage_rows, with_indexes
+from certa_core.store.staging import all_with_indexes, stage_rows
 from certa_core.store.workspace import Workspace
 
 # Bounds the time that one merge takes, and the disk that it needs besides.
@@ -96,16 +97,18 @@ def stage_stream(
     `definition` is asked for each one, since a stream can add columns as it goes. Rows that have
     no key are numbered through `take_row_ids`.
     """
-    members: list[Member] = []
-    for run in _runs(workspace, batches):
-        rows = run.take_batches()
-        if take_row_ids is not None:
-            rows = numbered(rows, take_row_ids(run.row_count))
-        segment, deletions = stage_rows(workspace, definition(), rows)
-        del rows
-        neighbours = [*others, *(member.segment for member in members)]
-        members.append(Member(with_indexes(workspace, segment, neighbours), deletions))
-    return members
+
+    def staged() -> Iterator[Segment]:
+        for run in _runs(workspace, batches):
+            rows = run.take_batches()
+            if take_row_ids is not None:
+                rows = numbered(rows, take_row_ids(run.row_count))
+            segment = stage_rows(workspace, definition(), rows).segment
+            del rows
+            yield segment
+
+    indexed = all_with_indexes(workspace, staged(), others)
+    return [Member(segment, no_deletions(segment.row_count)) for segment in indexed]
 
 
 def numbered(batches: Iterable[pa.RecordBatch], first: int) -> list[pa.RecordBatch]:

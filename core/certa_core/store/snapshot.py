@@ -15,9 +15,16 @@ from certa_core.store.deletions import read_deletions
 from certa_core.store.keys import find_keys
 from certa_core.store.kinds import kind_of
 from certa_core.store.log import Log, Record
-from certa_core.store.manifest import Definition, Manifest, decode_manifest, read_definition
+from certa_core.store.manifest import (
+    Definition,
+    Manifest,
+    SegmentEntry,
+    decode_manifest,
+    read_definition,
+)
 from certa_core.store.rowfile import RowFile
 from certa_core.store.segment import Member, Segment
+from certa_core.store.storage import Storage
 
 
 class Snapshot:
@@ -30,6 +37,7 @@ class Snapshot:
         members: Sequence[Member],
         cache: Cache,
     ) -> None:
+        self.collection_id = collection_id
         self.record = record
         self.version = record.version
         self.token = f"{collection_id}-{record.version}-{checksum(record.content)[:8]}"
@@ -76,9 +84,19 @@ def open_snapshot(
         definition = other.definition
     else:
         definition = read_definition(storage, manifest.definition)
-    known = {member.segment.id: member for member in other.members} if other else {}
+    members = open_members(storage, manifest.segments, definition, other.members if other else ())
+    return Snapshot(collection_id, record, manifest, definition, members, cache)
+
+
+def open_members(
+    storage: Storage,
+    entries: Iterable[SegmentEntry],
+    definition: Definition,
+    opened: Iterable[Member],
+) -> list[Member]:
+    known = {member.segment.id: member for member in opened}
     members = []
-    for rows, index_files, deletions in manifest.segments:
+    for rows, index_files, deletions in entries:
         if member := known.get(rows.id):
             segment = member.segment.redefined(definition, index_files)
         else:
@@ -87,7 +105,7 @@ def open_snapshot(
             )
         earlier = member.deletions if member else None
         members.append(Member(segment, read_deletions(storage, deletions, rows.row_count, earlier)))
-    return Snapshot(collection_id, record, manifest, definition, members, cache)
+    return members
 
 
 def locate(

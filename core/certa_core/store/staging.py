@@ -1,19 +1,50 @@
 """Making a new segment: sort its rows, write them, and index them once."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Protocol
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from certa_core.snapshot import MergeSource
+from certa_core.snapshot import IndexData, MergeSource
 from certa_core.store.deletions import no_deletions
 from certa_core.store.gather import batch_starts, gather, with_schema
 from certa_core.store.keys import contiguous, key_order
 from certa_core.store.manifest import Definition
 from certa_core.store.rowfile import RowFile, batch_rows, write_rows
 from certa_core.store.segment import Member, Segment
+from certa_core.store.storage import Storage
 from certa_core.store.workspace import Workspace
+from certa_model.call import Call
+from certa_model.indexes import VectorIndex
+
+Sources = Callable[[str], Sequence[MergeSource]]
+
+
+class Builder(Protocol):
+    """Builds indexes on other machines."""
+
+    @property
+    def width(self) -> int:
+        """How many builds are worth running at once."""
+
+    def wants(self, segment: Segment) -> bool: ...
+
+    def build(
+        self,
+        segment: Segment,
+        column: str,
+        neighbours: Sequence[Segment],
+        sources: Sources,
+        call: Call,
+    ) -> IndexData | None: ...
+
+
+# A storage that has none here builds in this process.
+builders = WeakKeyDictionary[Storage, Builder]()
 
 
 def stage_rows(
@@ -53,18 +84,47 @@ def with_indexes(
     workspace: Workspace,
     segment: Segment,
     others: Sequence[Segment],
-    sources: Callable[[str], Sequence[MergeSource]] = lambda column: (),
+    sources: Sources = lambda column: (),
 ) -> Segment:
     """Build and write the indexes that a segment has no file for."""
-    files = dict(segment.index_files)
+    files, builder = dict(segment.index_files), builders.get(workspace.storage)
     for column, index_id in segment.definition.index_ids.items():
         if index_id in files:
             continue
         workspace.call.report(f"indexing {column}", 0, segment.row_count)
         neighbours = [other for other in others if other.can_lend(column, index_id)]
         neighbours.sort(key=lambda other: -other.row_count)
-        _, scratch = workspace.storage.stage()
-        data = segment.build_index(column, scratch, workspace.call, neighbours, sources(column))
+        if builder and builder.wants(segment):
+            data = builder.build(segment, column, neighbours, sources, workspace.call)
+        else:
+            _, scratch = workspace.storage.stage()
+            data = segment.build_index(column, scratch, workspace.call, neighbours, sources(column))
         files[index_id] = data and workspace.write("index", *data)
         workspace.call.report(f"indexing {column}", segment.row_count, segment.row_count)
     return segment.redefined(segment.definition, files)
+
+
+def all_with_indexes(
+    workspace: Workspace, segments: Iterable[Segment], others: Sequence[Segment]
+) -> list[Segment]:
+    """Index each segment as it comes: in turn, or side by side if there is a builder."""
+    neighbours = list(others)
+
+    def index(segment: Segment, first: Future[Segment] | None = None) -> Segment:
+        if first and VectorIndex in map(type, segment.definition.indexes.values()):
+            # The first segment trains the model that the others inherit.
+            first.result()
+        neighbours.append(indexed := with_indexes(workspace, segment, neighbours))
+        return indexed
+
+    builder = builders.get(workspace.storage)
+    if builder is None:
+        return list(map(index, segments))
+    builds: list[Future[Segment]] = []
+    pool = ThreadPoolExecutor(builder.width, "certa-build")
+    try:
+        for segment in segments:
+            builds.append(pool.submit(index, segment, *builds[:1]))
+        return [build.result() for build in builds]
+    finally:
+        pool.shutdown(cancel_futures=True)
