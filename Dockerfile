@@ -1,9 +1,11 @@
 FROM python:3.12-slim-bookworm AS build
+# Ray needs EXTRAS=s3,ray.
+ARG EXTRAS
 WORKDIR /src
 COPY . .
 RUN python -m venv --without-pip /opt/certa \
     && python -m pip --python /opt/certa/bin/python install --no-cache-dir \
-        --constraint constraints.txt ".[s3]"
+        --constraint constraints.txt ".[${EXTRAS:-s3}]"
 
 FROM python:3.12-slim-bookworm
 RUN useradd --uid 10001 --no-create-home --home-dir /var/lib/certa certa \

@@ -8,7 +8,8 @@ export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/programs/bin:$(PATH)
 
 .PHONY: demo lint lint-protos format soak pins
 .PHONY: test test-bounds test-image test-cluster test-kills
-.PHONY: bench-s3 bench bench-serving bench-vectors bench-features bench-client bench-writes bench-data
+.PHONY: bench-s3 bench-ray
+.PHONY: bench bench-serving bench-vectors bench-features bench-client bench-writes bench-data
 
 demo: .venv/.certa
 	@$(BIN)/certa demo
@@ -30,9 +31,13 @@ ISOLATED := unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"
 
 test-cluster: .venv/.dev
 	$(ISOLATED) $(BIN)/pytest -ra tests/cluster/s3_steps.py
+	$(ISOLATED) $(BIN)/pytest -ra tests/cluster/ray_steps.py
 
 bench-s3: .venv/.dev .venv/.bench bench-data
 	$(ISOLATED) $(BIN)/python -m benchmarks.s3
+
+bench-ray: .venv/.dev .venv/.bench bench-data
+	$(ISOLATED) $(BIN)/python -m benchmarks.scaling
 
 # `make test` runs a few of these rounds.
 test-kills: .venv/.dev

@@ -69,6 +69,51 @@ services:
       certa:
         condition: service_healthy
 
+  # The profile `ray`: a second server, which is also Ray's head, and two nodes. See docs/scaling.md.
+  ray-server:
+    <<: &ray
+      profiles: [ray]
+      build:
+        context: .
+        args: {EXTRAS: "s3,ray"}
+      environment:
+        CERTA_ALLOW_ANONYMOUS: "true"
+        CERTA_CACHE_SIZE: ${CERTA_CACHE_SIZE:-4GiB}
+        CERTA_RAY: auto
+        RAY_AUTH_MODE: token
+        RAY_AUTH_TOKEN: ${RAY_AUTH_TOKEN:-}
+        RAY_USAGE_STATS_ENABLED: "0"
+        # Even with statistics off, Ray reports that they are.
+        RAY_USAGE_STATS_REPORT_URL: http://127.0.0.1:9
+      volumes:
+        - ray:/var/lib/certa
+      shm_size: 2gb
+      init: true
+      cap_drop: [ALL]
+      security_opt: ["no-new-privileges:true"]
+      restart: unless-stopped
+    # The empty file keeps Ray from asking three clouds' metadata addresses where it runs.
+    entrypoint:
+      - sh
+      - -c
+      - >-
+        echo {} > ~/ray_bootstrap_config.yaml &&
+        ray start --head --port=6379 --num-cpus=0 --include-dashboard=false &&
+        exec certa serve
+    ports:
+      - 127.0.0.1:50052:50051
+    stop_grace_period: 30s
+
+  ray-node:
+    <<: *ray
+    entrypoint: [ray, start, "--address=ray-server:6379", --block]
+    deploy:
+      replicas: 2
+    healthcheck:
+      disable: true
+    depends_on: [ray-server]
+
 volumes:
   certa:
+  ray:
   prometheus:

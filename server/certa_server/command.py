@@ -60,6 +60,17 @@ def _option(flag: str, *name: str, help: str, **details: Any) -> Callable[[Any],
 )
 @_option("--disk-cache-size", default="20GiB", metavar="SIZE", help="The budget for those copies.")
 @_option(
+    "--ray",
+    metavar="ADDRESS",
+    help="Search and index on a Ray cluster that this machine has joined: HOST:PORT or 'auto'.",
+)
+@_option(
+    "--replicas",
+    default=Settings.replicas,
+    type=click.IntRange(1),
+    help="On Ray: the nodes that keep each segment ready.",
+)
+@_option(
     "--prewarm",
     multiple=True,
     metavar="NAME",

@@ -20,6 +20,9 @@ class Settings:
     staleness_seconds: float = 0.0
     disk_cache: str = "~/.cache/certa/s3"
     disk_cache_bytes: int = 20 << 30
+    # The address of a Ray cluster, and on how many of its nodes each segment is kept ready.
+    ray: str | None = None
+    replicas: int = 2
     prewarm: Sequence[str] = ()
     background_merges: bool = True
     # Without it, each kernel is loaded by the first call that needs it.

@@ -4,6 +4,8 @@ import gc
 import os
 import sys
 import time
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import grpc
@@ -14,7 +16,7 @@ from grpc_reflection.v1alpha import reflection
 from certa.v1 import service_pb2 as wire
 from certa_core.engine import Engine
 from certa_model import limits
-from certa_model.errors import Unavailable
+from certa_model.errors import FailedPrecondition, Unavailable
 from certa_server.access import Keyring, tls_credentials
 from certa_server.gate import Gate
 from certa_server.lanes import Lane
@@ -26,6 +28,8 @@ from certa_server.writes import Writes
 MAX_WRITES = 64
 MAX_SCANS = 256
 MAX_SEARCH_STREAMS = 1_024
+# There a search mostly waits for the nodes, so this machine's cores are no guide.
+_RUNNERS_ON_RAY = 16
 # Connections are renewed this often, without breaking calls, to bring a new worker its share.
 _CONNECTION_SECONDS = 300
 # A drain ends once no work has been seen for this long, which lets the last replies go out.
@@ -40,12 +44,14 @@ class Worker:
         self._credentials = tls_credentials(settings)
         self._gate = Gate(Keyring(settings.api_keys) if settings.api_keys else None, tally)
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+        if settings.ray:
+            cores = _RUNNERS_ON_RAY
         self._searches = Lane("searches at once", settings.max_searches, cores)
         self._stream_turns = Lane("streamed searches at once", MAX_SEARCH_STREAMS, cores)
         self._streams = Lane("open search streams", MAX_SEARCH_STREAMS)
         self._scans = Lane("scans and lookups at once", MAX_SCANS)
         self._writes = Lane("writes at once", MAX_WRITES)
-        self.engine = Engine(
+        self.engine = _engine_maker(settings)(
             settings.location,
             cache_bytes=settings.cache_bytes // settings.workers,
             background_merges=settings.background_merges,
@@ -142,6 +148,16 @@ class Worker:
         gate.add_unary("DeleteIndex", self._writes, writes.drop_index)
         gate.add_unary("DeleteCollection", self._writes, writes.drop_collection)
         gate.add_unary("SetAlias", self._writes, writes.set_alias)
+
+
+def _engine_maker(settings: Settings) -> Callable[..., Engine]:
+    if settings.ray is None:
+        return Engine
+    try:
+        from certa_core.cluster.engine import ClusterEngine
+    except ModuleNotFoundError:
+        raise FailedPrecondition("--ray needs an extra: pip install 'certa[ray]'") from None
+    return partial(ClusterEngine, address=settings.ray, replicas=settings.replicas)
 
 
 def _grpc_options(settings: Settings) -> list[tuple[str, Any]]:

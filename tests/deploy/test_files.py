@@ -59,6 +59,16 @@ def test_the_server_understands_every_variable_that_compose_sets(services):
     assert set(services["certa"]["environment"]) <= {option.envvar for option in serve.params}
 
 
+def test_the_server_understands_every_variable_that_the_ray_examples_set(services):
+    _, deployment, _ = yaml.safe_load_all((ROOT / "deploy/kuberay/certa.yaml").read_text())
+    (container,) = deployment["spec"]["template"]["spec"]["containers"]
+    in_compose = {name for name in services["ray-server"]["environment"] if "CERTA" in name}
+    for names in (in_compose, {variable["name"] for variable in container["env"]}):
+        assert "CERTA_RAY" in names
+        assert names <= {option.envvar for option in serve.params}
+    assert services["ray-server"]["volumes"] == services["ray-node"]["volumes"]
+
+
 def test_the_image_is_not_root_and_compose_keeps_its_volume(services):
     steps = {step["instruction"]: step["value"] for step in IMAGE.structure}
     assert int(steps["USER"].partition(":")[0]) > 0

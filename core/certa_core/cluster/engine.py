@@ -1,0 +1,107 @@
+"""An Engine that leaves the searching and building of indexes to a Ray cluster."""
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from operator import itemgetter
+from typing import Any
+
+import pyarrow as pa
+
+from certa_core import search
+from certa_core.cluster import work
+from certa_core.cluster.building import RayBuilder
+from certa_core.cluster.nodes import Nodes
+from certa_core.cluster.searching import Spread
+from certa_core.engine import Engine, Figures
+from certa_core.search.searcher import Searcher
+from certa_core.store.snapshot import Snapshot
+from certa_core.store.staging import builders
+from certa_model.call import Call
+from certa_model.cursor import read_cursor
+from certa_model.indexes import TextIndex
+from certa_model.options import Filter, SearchOptions
+from certa_model.queries import Match, Query, TextQuery
+from certa_model.results import Results
+
+
+class ClusterEngine(Engine):
+    """Every node must reach `location` by the same name. Each has a cache of `cache_bytes`."""
+
+    def __init__(
+        self, location: str | os.PathLike[str], *, address: str, replicas: int, **options: Any
+    ) -> None:
+        super().__init__(location, **options)
+        database = self._database
+        with ExitStack() as on_failure:
+            on_failure.callback(super().close)
+            self.nodes = Nodes(
+                address,
+                replicas,
+                (self._location, self._bucket_options, self._cache_bytes),
+                lambda: [collection.id for collection in database.opened_collections()],
+            )
+            on_failure.pop_all()
+        self._spread = Spread(self.nodes)
+        self._searcher = self._spread.searcher()
+        builders[database.storage] = RayBuilder(self.nodes)
+
+    def search(
+        self, name: str, queries: Sequence[Query], options: SearchOptions, call: Call
+    ) -> Results:
+        return search.search(self._snapshot(name, options.after), queries, options, call)
+
+    def count(self, name: str, query: TextQuery | None, where: Filter | None, call: Call) -> int:
+        return search.count(self._snapshot(name), query, where, call)
+
+    def scan(
+        self,
+        name: str,
+        query: TextQuery | None,
+        where: Filter | None,
+        select: Sequence[str] | None,
+        call: Call,
+    ) -> pa.RecordBatchReader:
+        return search.scan(self._snapshot(name), query, where, select, call)
+
+    def warm_up(self) -> None:
+        super().warm_up()
+        self.nodes.wait_until_started()
+
+    def prewarm(self, name: str) -> None:
+        snapshot = self._snapshot(name)
+        for segment in snapshot.segments:
+            segment.rows.batches()
+        for column in snapshot.indexes:
+            self._index_figures(snapshot, column, Call())
+
+    def figures(self) -> Mapping[str, int]:
+        return {**super().figures(), **self.nodes.figures()}
+
+    def close(self) -> None:
+        builders.pop(self._database.storage, None)
+        super().close()
+        self.nodes.close()
+
+    def _snapshot(self, name: str, after: str | None = None) -> Snapshot:
+        collection = self._database.collection(name)
+        if after is None:
+            snapshot = collection.snapshot()
+        else:
+            snapshot = collection.snapshot_named(read_cursor(after).snapshot)
+        snapshot.derived[Searcher] = self._searcher
+        return snapshot
+
+    def _index_figures(self, snapshot: Snapshot, column: str, call: Call) -> Figures:
+        if isinstance(snapshot.indexes[column], TextIndex):
+            totals = self._spread.with_terms(snapshot, [Match("", column)], call)
+            return super()._index_figures(totals, column, call)
+        answers = self.nodes.ask(snapshot, snapshot.live, call, work.describe_index, column)
+        shares = [share for _, share in sorted(answers, key=itemgetter(0))]
+        indexed = [share for share in shares if share["partitions"]]
+        # Partitions are described as they are on the node with the largest segment.
+        return {
+            **(indexed or shares)[0],
+            "deltas": max(0, sum(share["deltas"] + 1 for share in indexed) - 1),
+            "scanned_rows": sum(share["scanned_rows"] for share in shares),
+        }
