@@ -4,7 +4,7 @@ import gc
 import shutil
 
 from certa_client import VectorIndex
-from certa_core.store import maintenance, rowfile
+from certa_core.store import maintenance, rowfile, sweep
 from certa_model.call import Call
 from tests.store.support import (
     assert_sound,
@@ -85,3 +85,20 @@ def test_small_rows_that_outlive_a_huge_one_take_writes(open_db, monkeypatch):
     docs.optimize()
     open_db(background_merges=True).collection("docs").upsert([{"id": 4, "text": "y"}])
     assert list(contents(docs)) == [1, 2, 3, 4]
+
+
+def test_a_sweep_finishes_what_another_began(open_db, folder, monkeypatch):
+    db = open_db()
+    docs = db.create_collection("docs", passages([1]), key="id")
+    for _ in range(4):
+        docs.upsert(passages([1]))
+    overtaken = files_in(folder, "*.manifest")[:3]
+
+    def has_expired(*_):
+        for path in overtaken:
+            path.unlink(missing_ok=True)
+        return True
+
+    monkeypatch.setattr(sweep, "has_expired", has_expired)
+    do_chores(db)
+    assert len(files_in(folder, "*.arrow")) == 1

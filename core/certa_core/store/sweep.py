@@ -49,14 +49,14 @@ def sweep_collection(storage: Storage, collection_id: str, call: Call) -> None:
     if not versions:
         return
     oldest, expired = versions[0], 0
-    # Another process may be doing the same.
-    with suppress(FileNotFoundError):
-        for successor in versions[1:]:
+    for successor in versions[1:]:
+        # If it is gone, another sweep is ahead of this one, and may yet be stopped.
+        with suppress(FileNotFoundError):
             if not has_expired(storage.modified(log.name(successor)), _MARGIN_SECONDS):
                 break
-            call.check()
-            storage.remove(log.name(oldest))
-            oldest, expired = successor, expired + 1
+        call.check()
+        storage.remove(log.name(oldest))
+        oldest, expired = successor, expired + 1
     needed: set[str] = set()
     # In a bucket the oldest may be one that a stalled writer left, which was never in force.
     for number in sorted({*versions[expired : expired + 2], versions[-1]}):
