@@ -9,7 +9,7 @@ from certa_client.embedding.queries import embed_queries, needs_embedding
 from certa_client.hits import Hits
 from certa_model.call import Call
 from certa_model.description import Description
-from certa_model.errors import FailedPrecondition, InvalidArgument, shown
+from certa_model.errors import FailedPrecondition, InvalidArgument, shown, unknown
 from certa_model.indexes import Index, VectorIndex, check_index
 from certa_model.options import SearchOptions
 from certa_model.queries import Hybrid, Nearest, Query, TextQuery
@@ -202,13 +202,16 @@ class Collection:
     ) -> None:
         """Index a column. Searches and writes go on meanwhile.
 
-        If the index names a model and its column is new, the rows are embedded first.
+        If the index names a model, its column is first filled from the source column.
         """
         check_index(index)
         call = start_call(timeout, progress)
         if isinstance(index, VectorIndex) and index.source is not None:
-            self._embed_stored_rows(index, index.source, call)
-        self._service.create_index(self.name, index, call)
+            from certa_client.embedding.stored import create_embedded_index
+
+            create_embedded_index(self._service, self.name, index, index.source, call)
+        else:
+            self._service.create_index(self.name, index, call)
 
     def drop_index(self, column: str, *, timeout: float | None = None) -> None:
         self._service.drop_index(self.name, column, start_call(timeout))
@@ -239,13 +242,6 @@ class Collection:
         with open_rows(data, Expected(description.key, indexes, description.schema), call) as rows:
             return write(self.name, embed_rows(rows, indexes, call), call)
 
-    def _embed_stored_rows(self, index: VectorIndex, source: str, call: Call) -> None:
-        from certa_client.embedding.rows import embed_rows
-
-        if index.column not in self._service.describe(self.name, call).schema.names:
-            texts = self._service.scan(self.name, None, None, [source], call)
-            self._service.update(self.name, embed_rows(texts, [index], call), call)
-
 
 def _selection(select: Sequence[str] | None) -> list[str] | None:
     return None if select is None else as_columns("select", select)
@@ -254,6 +250,10 @@ def _selection(select: Sequence[str] | None) -> list[str] | None:
 def _search_options(
     k: int, where: str | None, select: Sequence[str] | None, extras: Extras
 ) -> SearchOptions:
+    if not extras.keys() <= Extras.__optional_keys__:
+        name = min(extras.keys() - Extras.__optional_keys__)
+        known = ["k", "where", "select", "timeout", *Extras.__annotations__]
+        raise TypeError(unknown("search option", name, known))
     given: dict[str, Any] = {name: value for name, value in extras.items() if value is not None}
     predicate = as_filter(where, given.pop("params", None))
     for name in ("highlight", "facets"):

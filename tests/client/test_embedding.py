@@ -1,9 +1,12 @@
 """These download all-MiniLM-L6-v2 (90 MB) from Hugging Face the first time."""
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from certa_client import (
+    AlreadyExists,
+    FailedPrecondition,
     Hybrid,
     InvalidArgument,
     Nearest,
@@ -42,6 +45,63 @@ def test_a_model_can_be_added_later_and_no_row_goes_without_its_vector(db, name)
     assert closest(writer, "economy")[0] == 2
     writer.upsert(late)
     assert closest(writer, "cooking")[0] == 4
+
+
+def assert_vectors_follow_texts(collection):
+    rows = collection.scan(select=["text", "meaning"]).read_all().to_pylist()
+    for row in rows:
+        if row["text"] is None:
+            assert row["meaning"] is None
+        else:
+            [expected] = load_model(DEFAULT_MODEL).embed([row["text"]])
+            np.testing.assert_allclose(row["meaning"], expected, atol=1e-5)
+    return [row["id"] for row in rows]
+
+
+def test_rows_written_while_a_model_is_added_get_the_vectors_of_their_texts(db, name):
+    notes = db.create_collection(name, [*NOTES, {"id": 4, "text": "gone soon"}], "id")
+
+    def before_the_index():
+        notes.upsert([{"id": 5, "text": "Simmer the onions."}])
+        notes.update([{"id": 1, "text": "The rocket reached orbit."}, {"id": 2, "text": None}])
+        notes.delete(4)
+
+    writes = [before_the_index, lambda: notes.update([{"id": 5, "text": "A violin sonata."}])]
+
+    def write(step):
+        if step.stage == "embedding" and writes:
+            writes.pop(0)()
+
+    db.collection(name).create_index(MEANING, progress=write)
+    assert not writes
+    assert assert_vectors_follow_texts(notes) == [1, 2, 3, 5]
+
+
+@pytest.mark.parametrize("padding", [0, 1 << 20])
+@pytest.mark.parametrize("write", ["upsert", "update"])
+def test_a_write_that_the_new_index_overtakes_is_refused(embedded_db, name, write, padding):
+    notes = embedded_db.create_collection(name, NOTES, "id")
+    batch = pa.record_batch({"id": [1], "text": ["A violin sonata."], "pad": [" " * padding]})
+
+    def slowly():
+        yield batch
+        embedded_db.collection(name).create_index(MEANING)
+
+    with pytest.raises(FailedPrecondition, match="must bring its vector"):
+        getattr(notes, write)(slowly())
+    assert assert_vectors_follow_texts(notes) == [1, 2, 3]
+
+
+def test_an_index_made_again_covers_what_was_written_without_it(db, name):
+    notes = db.create_collection(name, pa.table({"id": [1], "text": ["a"]}).schema, "id")
+    notes.create_index(MEANING)
+    notes.upsert(NOTES)
+    with pytest.raises(AlreadyExists):
+        notes.create_index(MEANING)
+    notes.drop_index("meaning")
+    notes.update([{"id": 1, "text": "The rocket reached orbit."}, {"id": 3, "text": "Onions."}])
+    notes.create_index(MEANING)
+    assert assert_vectors_follow_texts(notes) == [1, 2, 3]
 
 
 def test_a_vector_does_not_depend_on_its_batch():

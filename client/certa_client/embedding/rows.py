@@ -41,7 +41,7 @@ def _with_embeddings(
         for batch in rows:
             for start in range(0, len(batch), _ROWS_PER_STEP):
                 part = batch.slice(start, _ROWS_PER_STEP)
-                texts = [_text(value, index) for value in part[index.source].to_pylist()]
+                texts = [source_text(value, index) for value in part[index.source].to_pylist()]
                 is_absent = np.array([not text for text in texts])
                 vectors = np.zeros((len(texts), model.dimensions), np.float32)
                 vectors[~is_absent] = model.embed([text for text in texts if text])
@@ -55,7 +55,7 @@ def _with_embeddings(
     return pa.RecordBatchReader.from_batches(rows.schema.append(field), batches())
 
 
-def _text(value: Any, index: VectorIndex) -> str:
+def source_text(value: Any, index: VectorIndex) -> str:
     parts = [part for part in (value if isinstance(value, list) else [value]) if part is not None]
     if not all(isinstance(part, str) for part in parts):
         raise InvalidArgument(f"column {shown(index.source)} must hold text to be embedded")

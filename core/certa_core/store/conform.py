@@ -1,7 +1,7 @@
 """Checks incoming rows and brings them to the collection's types. Nothing later need doubt them."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -37,16 +37,7 @@ class Conformer:
         if len(set(names)) < len(names):
             repeated = Counter(names).most_common(1)[0][0]
             raise InvalidArgument(f"there are two columns named {shown(repeated)}; rename one")
-        for index in definition.indexes.values():
-            if (
-                isinstance(index, VectorIndex)
-                and index.source in names
-                and index.column not in names
-            ):
-                raise FailedPrecondition(
-                    f"rows that set {shown(index.source)} must bring its vector in "
-                    f"{shown(index.column)}, made by the model {shown(index.model)}"
-                )
+        check_brings_vectors(definition, names)
         for field in given:
             if field.type.num_fields:
                 stored.check_nesting(field.name, field.type)
@@ -101,6 +92,8 @@ class Conformer:
         position = self.schema.get_field_index(name)
         if position >= 0 and not stored.is_undecided(type_ := self.schema.field(position).type):
             return type_
+        if position < 0:
+            self._check_spelling(name)
         index = self._definition.indexes.get(name)
         type_ = vector_type(values, isinstance(index, VectorIndex))
         type_ = stored.settled_type(values.type) if type_ is None else type_
@@ -112,6 +105,25 @@ class Conformer:
             self.schema.append(field) if position < 0 else self.schema.set(position, field)
         )
         return type_
+
+    def _check_spelling(self, new: str) -> None:
+        """Refuse a misspelt name, which would add a column and leave the one meant empty."""
+        for name in self._definition.schema.names:
+            if name.casefold() == new.strip().casefold() and name not in self._given.names:
+                raise InvalidArgument(
+                    f"the rows have a column {shown(new)}, which the collection spells "
+                    f"{shown(name)}; rename it"
+                )
+
+
+def check_brings_vectors(definition: Definition, names: Sequence[str]) -> None:
+    """Checked again under the lock, since an index may be made while a write is under way."""
+    for index in definition.indexes.values():
+        if isinstance(index, VectorIndex) and index.source in names and index.column not in names:
+            raise FailedPrecondition(
+                f"rows that set {shown(index.source)} must bring its vector in "
+                f"{shown(index.column)}, made by the model {shown(index.model)}"
+            )
 
 
 def as_keys(name: str, given: pa.Array, schema: pa.Schema, first_row: int = 0) -> pa.Array:

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from certa_core.store.collection import Collection
+from certa_core.store.conform import check_brings_vectors
 from certa_core.store.draft import Draft
 from certa_core.store.gather import join_batches
 from certa_core.store.keys import ROW_ID, contiguous
@@ -37,6 +38,7 @@ class Group:
 
     def upsert(self, batch: pa.RecordBatch, schema: pa.Schema) -> int:
         draft = self._draft
+        check_brings_vectors(draft.definition, batch.schema.names)
         keyed = self._key in batch.schema.names
         draft.check_row_ids(0 if keyed else len(batch))
         draft.widen(schema)
@@ -48,6 +50,7 @@ class Group:
         return _distinct(batch.column(self._key))
 
     def update(self, batch: pa.RecordBatch, schema: pa.Schema) -> int:
+        check_brings_vectors(self._draft.definition, batch.schema.names)
         keys = batch.column(self._key)
         self._make_visible(keys)
         rows = list(completed([batch], self._key, list(self._draft.members.values())))

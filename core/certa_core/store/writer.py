@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from certa_core.filter import row_mask
 from certa_core.masks import unpack_bitmap
 from certa_core.store.collection import Collection
-from certa_core.store.conform import Conformer, sought_keys
+from certa_core.store.conform import Conformer, check_brings_vectors, sought_keys
 from certa_core.store.draft import Draft
 from certa_core.store.group import SMALL_WRITE_BYTES, GroupCommitter
 from certa_core.store.load import stage_stream
@@ -50,6 +50,7 @@ class Writer:
                 None if conformer.has_key else lambda count: self._take_row_ids(count, call),
             )
             with self._collection.commit(workspace) as draft:
+                check_brings_vectors(draft.definition, rows.schema.names)
                 draft.widen(conformer.schema)
                 return upsert_all(draft, members)
 
@@ -71,6 +72,7 @@ class Writer:
                 base.segments,
             )
             with self._collection.commit(workspace) as draft:
+                check_brings_vectors(draft.definition, rows.schema.names)
                 draft.widen(conformer.schema)
                 return _join_update(draft, base, members, rows.schema.names)
 
