@@ -57,6 +57,11 @@ def loaded(certa):
     certa("load shop.csv shop.npy --key id --text title:english --vector place:l2:quantizer=none")
 
 
+def test_load_does_not_take_its_first_file_for_the_name(files):
+    message = invoke("load", "shop.csv", "shop.npy", "--target", "data", status=2)
+    assert "shop.csv is a file" in message
+
+
 def test_load_says_which_columns_it_indexed(certa):
     assert "Indexed: title (text), shop (text)" in certa("load shop.csv --key id")
     assert "It now has 4 rows" in certa("load shop.csv --key id --text title")

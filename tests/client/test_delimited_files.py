@@ -43,6 +43,8 @@ SAVED_AS = {
     "blank rows": "\n" + CLEAN.replace("007\n", "007\n\n   \n,,,\n") + "\n,,,\n",
     "title": "Stock list\n\n" + CLEAN,
     "title from a spreadsheet": "Stock list, March;;;\n;;;\n" + separated_by(";"),
+    "title with a comma, and tabs": "Stock list, March\n" + separated_by("\t"),
+    "title with commas, and semicolons": "Stock, March 3, 2024\nA|B\n\n" + separated_by(";"),
     "padded header": CLEAN.replace("id,name,price", " ID , name ,price "),
     "spaces after separators": separated_by(", "),
     "empty last column": CLEAN.replace("code\n", "code,\n")
@@ -114,6 +116,8 @@ def test_a_type_that_shows_late_applies_to_the_whole_column(load):
         ('id,name\n1,"a\n2,b\n3,"c"\n4,d\n', "line 2: a quoted field is not closed"),
         ('id,name\n1,a\n2,"b\n', "line 3: a quoted field is not closed"),
         ("Exported,today\nid,name,size\n1,a,2\n", "line 2: .*--skip-rows"),
+        ("id;name\n1\n2;a, b, c\n3;d, e, f\n", "line 2: the row has 1 field,"),
+        ("id\na\nb, c\n", "line 3: the row has 2 fields"),
         ("id,,size\n1,a,2\n", "column 2 has values but no name"),
         ("id;price\n1;3\n2;12,5\n", "line 3, column 'price': '12,5' .*--decimal"),
         ("id;price\n1;950\n2;1.234\n", "line 3, column 'price': '1.234' .*--decimal"),

@@ -82,6 +82,7 @@ def test_json_types_come_from_the_whole_file(embedded_db, name, tmp_path, small_
         ('{"id": 4, "size": ', "line 5: the JSON is broken or cut short"),
         ('{"id": 4, "size": "large"}', "line 5: .*size"),
         ('{"id": 4, "size": NaN}', "line 5: NaN is not JSON"),
+        ('[{"id": 4}]', "line 5: this is a JSON array"),
         ("[4, 5]", "line 5: each line must hold one JSON object"),
         ('{"id": 4, "size": 123456789012345678901}', "line 5: "),
     ],
@@ -95,6 +96,19 @@ def test_a_bad_json_line_is_named(embedded_db, name, tmp_path, request, blocks, 
     with pytest.raises(InvalidArgument, match=f"rows.jsonl, {message}"):
         embedded_db.create_collection(name, path, "id")
     assert name not in embedded_db.list_collections()
+
+
+@pytest.mark.parametrize("column", ["day", "sold"])
+def test_a_json_number_is_not_taken_for_a_date_or_a_truth(embedded_db, name, tmp_path, column):
+    first = {"id": 1, "day": date(2024, 3, 1), "sold": False, "code": "A7"}
+    rows = embedded_db.create_collection(name, [first], "id")
+    path = tmp_path / "more.jsonl"
+    path.write_text(json_lines([{"id": 2, column: 5}]))
+    with pytest.raises(InvalidArgument, match=f"column '{column}' holds"):
+        rows.upsert(path)
+    path.write_text(json_lines([{"id": 2, "day": "2024-03-02", "sold": True, "code": 12}]))
+    rows.upsert(path)
+    assert stored(rows) == [first, {"id": 2, "day": date(2024, 3, 2), "sold": True, "code": "12"}]
 
 
 def test_a_folder_of_unlike_files_becomes_one_table(db, name, tmp_path):

@@ -1,3 +1,4 @@
+import weakref
 from datetime import date, datetime
 
 import numpy as np
@@ -34,6 +35,7 @@ HOLDERS = {
     "pandas with a category": lambda: pd.DataFrame(COLUMNS).astype({"text": "category"}),
     "pandas indexed by the key": lambda: pd.DataFrame(COLUMNS).set_index("id"),
     "pandas reordered": lambda: pd.DataFrame(COLUMNS, index=[9, 4]),
+    "generator of frames": lambda: (pd.DataFrame([row]) for row in DICTS),
     "polars": lambda: pl.DataFrame(COLUMNS),
 }
 
@@ -75,6 +77,60 @@ def test_dicts_keep_large_integers_nulls_and_late_names(db, name):
 def test_rows_that_would_change_are_refused(embedded_db, name, data, message):
     with pytest.raises(InvalidArgument, match=message):
         embedded_db.create_collection(name, data, "id")
+
+
+def test_an_iterator_of_dicts_is_never_held_whole_and_may_show_its_types_late(db, name):
+    class Row(dict):
+        pass
+
+    held, most_held = weakref.WeakValueDictionary(), 0
+    last = {"id": 2**63 + 1, "size": 0.5, "note": "late", "tags": ["a"]}
+
+    def source():
+        nonlocal most_held
+        for key in range(20_000):
+            held[key] = row = Row(id=key, size=key, tags=[])
+            most_held = max(most_held, len(held))
+            yield row
+        yield last
+
+    rows = db.create_collection(name, source(), "id")
+    assert most_held < 5_000
+    assert rows.count() == 20_001
+    early = {"id": 7, "size": 7.0, "note": None, "tags": []}
+    assert rows.get([7, last["id"]]).to_pylist() == [early, last]
+
+
+@pytest.mark.parametrize(
+    ("pieces", "message"),
+    [
+        ([{"id": 1, "n": 1}] * 4_096 + [{"id": 2, "n": "two"}], "from 4,096 on.* n "),
+        ([{"id": 1, "n": 2**53 + 1}] * 4_096 + [{"id": 2, "n": 0.5}], "column 'n'"),
+        ([{"id": 1}] * 4_096 + [7], "row 4096"),
+        ([pa.record_batch({"id": [1]}), pa.record_batch({"id": ["a"]})], "the same columns"),
+    ],
+)
+def test_an_iterator_that_goes_wrong_late_stores_nothing(db, name, pieces, message):
+    with pytest.raises(InvalidArgument, match=message):
+        db.create_collection(name, iter(pieces), "id")
+    assert name not in db.list_collections()
+
+
+def test_the_records_of_a_frame_with_missing_text_load(embedded_db, name):
+    records = [{"id": 1, "text": "a"}, {"id": 2, "text": float("nan")}]
+    rows = embedded_db.create_collection(name, records, "id")
+    assert rows.get([1, 2])["text"].to_pylist() == ["a", None]
+
+
+def test_a_name_in_another_case_does_not_empty_its_column(shop):
+    with pytest.raises(InvalidArgument, match="'Title', which the collection spells 'title'"):
+        shop.upsert([{"id": 3, "Title": "Pot"}])
+    assert shop.get(3)["title"].to_pylist() == ["Kettle"]
+
+
+def test_an_unknown_search_option_is_named(shop):
+    with pytest.raises(TypeError, match="did you mean 'facets'"):
+        shop.search("kettle", facet=["shop"])
 
 
 def test_a_schema_makes_an_empty_collection_that_takes_rows(db, name):

@@ -1,5 +1,6 @@
 """certa load"""
 
+import os
 import shlex
 import time
 from collections.abc import Iterator, Sequence
@@ -83,6 +84,7 @@ def load(
             except NotFound:
                 if update:
                     raise
+                _check_is_no_file(name)
                 is_new = True
                 collection, given = _create(db, name, files, key, indexes, timeout, progress)
             else:
@@ -100,6 +102,12 @@ def load(
         kept = counted(description.rows, "row")
         say(f"Some share a key, and only the last of each is kept: that leaves {kept}.")
     _say_choices(description, target)
+
+
+def _check_is_no_file(name: str) -> None:
+    """`certa load *.csv` would take the first file for the name, and leave its rows out."""
+    if "." in name and os.path.isfile(name):
+        raise click.UsageError(f"{name} is a file; give the collection's NAME before the files")
 
 
 def _create(

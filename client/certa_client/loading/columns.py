@@ -55,7 +55,15 @@ def merge_schemas(schemas: Sequence[pa.Schema]) -> pa.Schema:
     if len(schemas) == 1:
         return schemas[0]
     plain = [pa.schema(map(_decoded, schema)) for schema in schemas]
-    return pa.unify_schemas(plain, promote_options="permissive")
+    merged = pa.unify_schemas(plain, promote_options="permissive")
+    # Arrow joins int64 and uint64 as int64, but a column is uint64 for values that need it.
+    unsigned = {field.name for schema in plain for field in schema if field.type == pa.uint64()}
+    return pa.schema(
+        field.with_type(pa.uint64())
+        if field.name in unsigned and field.type == pa.int64()
+        else field
+        for field in merged
+    )
 
 
 def _decoded(field: pa.Field) -> pa.Field:
@@ -69,9 +77,18 @@ def conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
         return batch
     present = set(batch.schema.names)
     columns = [
-        batch[field.name].cast(field.type)
+        _cast(batch[field.name], field)
         if field.name in present
         else pa.nulls(len(batch), field.type)
         for field in schema
     ]
     return pa.RecordBatch.from_arrays(columns, schema=schema)
+
+
+def _cast(values: pa.Array, field: pa.Field) -> pa.Array:
+    try:
+        return values.cast(field.type)
+    except pa.ArrowException as error:
+        raise InvalidArgument(
+            f"the values of column {shown(field.name)} do not fit one type: {str(error)[:300]}"
+        ) from None

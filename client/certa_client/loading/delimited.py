@@ -37,12 +37,10 @@ _SNIFF = """
 """
 # What the sniffer may overlook, least first. Given much leeway it takes the commas in prose for
 # delimiters, and given none it takes a file with a title or a broken row for a single column.
-_LEEWAYS = (
-    "skip = 0",
-    "skip = 0, ignore_errors = true",
-    "header = true",
-    "null_padding = true, strict_mode = false",
-)
+_EVERY_LINE = "skip = 0"
+_FIRST_LINE = "skip = 0, ignore_errors = true"
+_BELOW_A_TITLE = "header = true"
+_RAGGED = "null_padding = true, strict_mode = false"
 _FIRST_REJECT = r"""
     SELECT line_byte_position, csv_line, error_type, error_message FROM reject_errors
     WHERE NOT regexp_full_match(csv_line, $blank)
@@ -61,7 +59,7 @@ class DelimitedFile:
         with load.open_text(path) as text, self._body.open("w", encoding="utf-8") as body:
             head = list(islice(text, load.files.skip_rows or 0))
             sample = self._read_sample(text, head)
-            self._delimiter = load.files.delimiter or self._sniff(sample)
+            self._delimiter = load.files.delimiter or self._sniff(sample, head)
             header, self._header_line = self._find_header(head)
             body.writelines(head[self._header_line :])
             shutil.copyfileobj(text, body, 1 << 20)
@@ -103,19 +101,27 @@ class DelimitedFile:
                 break
         return "".join(head[first:])
 
-    def _sniff(self, text: str) -> str:
+    def _sniff(self, text: str, head: list[str]) -> str:
         sample = self._load.scratch_file()
         sample.write_text(text, encoding="utf-8")
-        # An unclosed quote hides the delimiter; without quotes it shows again.
-        attempts = [*((leeway, self._quote) for leeway in _LEEWAYS), (_LEEWAYS[1], "")]
         with _duckdb() as connection:
-            for leeway, quote in attempts:
+
+            def delimiter(leeway: str, quote: str = self._quote) -> str | None:
                 given = {"path": str(sample), "quote": quote, "row_bytes": _MAX_ROW_BYTES}
                 with suppress(duckdb.InvalidInputException):
-                    found = connection.execute(_SNIFF.format(leeway), given).fetchall()
-                    if found[0][1] > 1:
-                        return str(found[0][0])
-        return ","
+                    [(found, width)] = connection.execute(_SNIFF.format(leeway), given).fetchall()
+                    return str(found) if width > 1 else None
+                return None
+
+            if every_line := delimiter(_EVERY_LINE):
+                return every_line
+            top, below = delimiter(_FIRST_LINE), delimiter(_BELOW_A_TITLE)
+            if top and below and top != below:
+                # A mark that the header lacks is the title's own punctuation.
+                self._delimiter = below
+                return top if top in "".join(self._find_header(head)[0]) else below
+            # An unclosed quote hides the delimiter; without quotes it shows again.
+            return top or below or delimiter(_RAGGED) or delimiter(_FIRST_LINE, "") or ","
 
     def _find_header(self, head: list[str]) -> tuple[list[str], int]:
         """Return the header and its last line. A title fills no cell but its first."""
@@ -129,7 +135,8 @@ class DelimitedFile:
             raise InvalidArgument("the file is empty; it needs at least a header")
         if skipped is not None:
             return rows[0]
-        header, line = next((row for row in rows if any(map(str.strip, row[0][1:]))), rows[0])
+        # The last row is no header, or all the rows above it would be dropped as a title.
+        header, line = next((row for row in rows[:-1] if any(map(str.strip, row[0][1:]))), rows[0])
         if header[0].strip().isdecimal():
             raise InvalidArgument(
                 f"{self.path}, line {line}: this looks like a row, not a header; add a line of "

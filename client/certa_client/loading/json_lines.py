@@ -60,8 +60,15 @@ class JsonLinesFile:
     def _type(self, field: pa.Field) -> pa.DataType:
         if field.name in self._strings:
             return self._strings[field.name].decide()
-        stated = self._load.stated_type(self._names[field.name])
-        return field.type if stated is None or pa.types.is_nested(stated) else stated
+        name = self._names[field.name]
+        stated = self._load.stated_type(name)
+        if stated is None or pa.types.is_nested(stated):
+            return field.type
+        # Arrow would cast 5 to true or to a day in 1970. Unless the caller asks for that, the
+        # collection gets the values as they are, and refuses those that it would change.
+        is_asked = name.casefold() in map(str.casefold, self._load.files.types)
+        is_code = pa.types.is_integer(field.type) and pa.types.is_large_string(stated)
+        return stated if is_asked or is_code or pa.types.is_null(field.type) else field.type
 
     def _blocks(self) -> Iterator[tuple[int, str]]:
         first_line = 1
@@ -134,6 +141,8 @@ def _read(block: str, schema: pa.Schema | None) -> pa.Table:
 
 def _syntax_fault(line: str) -> str | None:
     """Say why a line is no JSON object, in plainer words than Arrow's."""
+    if line.strip() == "[" or line.lstrip().startswith("[{"):
+        return "this is a JSON array; write one object on each line, as `jq -c '.[]'` does"
     constants: list[str] = []
     try:
         is_object = isinstance(json.loads(line.rstrip(), parse_constant=constants.append), dict)

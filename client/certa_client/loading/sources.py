@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from certa_client.files import Files
 from certa_client.loading.columns import Expected
+from certa_client.loading.iterators import read_batches, read_tables, tables_of_dicts
 from certa_client.loading.values import CONVERSION_ERRORS, as_array, table_of_columns, table_of_rows
 from certa_model.call import Call
 from certa_model.errors import InvalidArgument, shown
@@ -46,7 +47,7 @@ def is_in_memory(data: Data) -> bool:
 def open_rows(data: Data, expected: Expected, call: Call) -> Iterator[pa.RecordBatchReader]:
     if (files := _as_files(data)) is None:
         try:
-            rows = _rows_in_memory(data)
+            rows = _rows_in_memory(data, call)
         except CONVERSION_ERRORS as error:
             reason = "; ".join(map(str, error.args))[:500]
             raise InvalidArgument(f"cannot convert the rows to Arrow: {reason}") from None
@@ -59,7 +60,7 @@ def open_rows(data: Data, expected: Expected, call: Call) -> Iterator[pa.RecordB
             yield read_files(Load(files, expected, Path(scratch), call))
 
 
-def _rows_in_memory(data: Any) -> pa.RecordBatchReader:
+def _rows_in_memory(data: Any, call: Call) -> pa.RecordBatchReader:
     if isinstance(data, pa.RecordBatchReader):
         return data
     if isinstance(data, pa.Table):
@@ -75,22 +76,29 @@ def _rows_in_memory(data: Any) -> pa.RecordBatchReader:
         is_columns = all(_is_many(value) for value in data.values())
         return (table_of_columns(data) if is_columns else table_of_rows([data])).to_reader()
     if isinstance(data, Iterable):
-        return _open_items(data)
+        return _open_items(data, call)
     raise InvalidArgument(
         f"expected a file, an Arrow table or stream, a frame or a list of dicts, not {shown(data)}"
     )
 
 
-def _open_items(data: Iterable[Any]) -> pa.RecordBatchReader:
+def _open_items(data: Iterable[Any], call: Call) -> pa.RecordBatchReader:
     items = iter(data)
     first = next(items, None)
     if first is None:
         return pa.table({}).to_reader()
     if isinstance(first, pa.RecordBatch):
-        return pa.RecordBatchReader.from_batches(first.schema, chain([first], items))
-    if isinstance(first, os.PathLike):
-        raise InvalidArgument("give several files as a list")
-    return table_of_rows([first, *items]).to_reader()
+        return read_batches(first, items)
+    if isinstance(first, str | os.PathLike):
+        raise InvalidArgument(
+            f"each row must be a dict, not {shown(first)}; give several files as a list"
+        )
+    items = chain([first], items)
+    if hasattr(first, "__arrow_c_stream__"):
+        return read_tables((_rows_in_memory(part, call).read_all() for part in items), call)
+    if isinstance(data, list):
+        return table_of_rows(data).to_reader()
+    return read_tables(tables_of_dicts(items), call)
 
 
 def key_array(keys: Keys) -> pa.Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import date, datetime
+from math import isnan
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,10 @@ from certa_model.errors import InvalidArgument, shown
 CONVERSION_ERRORS = (pa.ArrowException, OverflowError, TypeError, ValueError)
 
 
-def table_of_rows(rows: Sequence[Any]) -> pa.Table:
+def table_of_rows(rows: Sequence[Any], first_number: int = 0) -> pa.Table:
     """Make a column of every name in any row. A row that lacks a name has a null there."""
     names: dict[str, None] = {}
-    for number, row in enumerate(rows):
+    for number, row in enumerate(rows, first_number):
         if not isinstance(row, dict | Mapping):
             raise InvalidArgument(f"each row must be a dict, but row {number} is {shown(row)}")
         if not row.keys() <= names.keys():
@@ -64,6 +65,9 @@ def as_array(label: str, values: Any) -> pa.Array | pa.ChunkedArray:
 def _array_of_mixed_values(label: str, values: Iterable[Any]) -> pa.Array:
     """Convert what Arrow cannot infer: NumPy values of several types, and integers from 2^63 on."""
     plain = [v.tolist() if isinstance(v, np.ndarray | np.number) else v for v in values]
+    if any(isinstance(value, str | list) for value in plain):
+        # pandas marks a missing text or list with NaN.
+        plain = [None if isinstance(v, float) and isnan(v) else v for v in plain]
     present = [value for value in plain if value is not None]
     unsigned = all(type(value) is int for value in present) and max(present, default=0) >= 2**63
     try:
