@@ -116,7 +116,7 @@ class Snapshot(Protocol):
 class MergeSource(NamedTuple):
     """The index of a segment that is being merged away, and where its rows went."""
 
-    index: IndexData | None
+    data: IndexData | None
     new_rows: NDArray[np.int32]  # -1 for a row that was dropped
 
 
