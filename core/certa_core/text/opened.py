@@ -146,4 +146,4 @@ def _rows_in(bitmap: Bitmap) -> NDArray[np.int64]:
     """Unpack only the words that have a row to give."""
     words = np.flatnonzero(bitmap)
     bits = np.flatnonzero(unpack_bitmap(bitmap[words], 64 * len(words)))
-    return 64 * words[bits >> 6] + (bits & 63)
+    return np.asarray(64 * words[bits >> 6] + (bits & 63))
