@@ -142,10 +142,7 @@ def test_a_mixed_batch_equals_its_queries_alone(stocked):
 
 def test_scan_and_count_give_every_match_in_key_order(stocked):
     shop, rows = stocked
-    assert shop.scan().read_all().to_pylist() == [
-        {column: item for column, item in rows[key].items() if column != "vector"}
-        for key in sorted(rows)
-    ]
+    assert shop.scan().read_all().to_pylist() == [rows[key] for key in sorted(rows)]
     expected = [key for key in sorted(rows) if "red" in rows[key]["body"] and rows[key]["sale"]]
     found = shop.scan(Match("red", "body"), "sale", ["vector"]).read_all()
     assert found.column_names == ["id", "vector", "_score"]
@@ -164,7 +161,7 @@ def test_scan_and_count_give_every_match_in_key_order(stocked):
         ({"select": ["bodi"]}, "'bodi'.*'body'"),
         ({"sort": "prise"}, "'prise'.*'price'"),
         ({"sort": "tags"}, "holds lists"),
-        ({"sort": "vector"}, "cannot be compared"),
+        ({"sort": "vector"}, "holds lists"),
         ({"descending": True}, "sort="),
         ({"group_by": "tags"}, "holds lists"),
         ({"group_by": "brand", "group_size": 0}, "group_size"),
