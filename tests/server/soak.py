@@ -1,14 +1,13 @@
 """Runs two workers under searches, writes, cache pressure and kills, and checks every answer.
 
 `make soak` runs it for ten minutes. It fails on a wrong result, a lost write, or memory or
-descriptors that keep growing.
+descriptors that grow at any time after warm-up.
 """
 
 import argparse
 import os
 import random
 import signal
-import statistics
 import sys
 import tempfile
 import threading
@@ -20,14 +19,15 @@ from pathlib import Path
 import numpy as np
 
 from certa_client import Match, Nearest, Phrase, TextIndex, Unavailable, connect
+from tests.server.footprint import History
 from tests.server.harness import Scrape, ServerProcess
 
 SHELVES, SHELF_ROWS, LEDGER_ROWS = 12, 20_000, 500
 WORDS = [f"w{number}" for number in range(5_000)]
 # Less than the shelves' indexes need, so that they keep evicting one another.
 CACHE_SIZE = "8MiB"
-# How much the last quarter of the run may exceed the quarter before it.
-MEMORY_GROWTH, DESCRIPTOR_GROWTH = 1.05, 6
+# Both workers have been killed and replaced by then.
+WARM_UP_PERCENT = 20
 
 
 def signature(hits):
@@ -102,9 +102,9 @@ class Soak:
 
 
 def run(server, soak, seconds):
-    """Return samples of memory and descriptors. Each worker is killed early on, in turn."""
-    kills = [(5, 0), (15, 1)]
-    samples = []
+    """Return the history of memory and descriptors. Each worker is killed early on, in turn."""
+    kills = [(3, 0), (9, 1)]
+    history, started = History(), time.monotonic()
     with ThreadPoolExecutor() as pool:
         jobs = [pool.submit(soak.write), *(pool.submit(soak.search, seed) for seed in range(3))]
         try:
@@ -113,15 +113,24 @@ def run(server, soak, seconds):
                     break
                 scrape = Scrape(server)
                 assert scrape("certa_cache_bytes") <= scrape("certa_cache_budget_bytes")
-                names = "certa_resident_memory_bytes", "certa_open_descriptors"
-                samples.append(tuple(map(scrape, names)))
-                if kills and percent >= kills[0][0] and scrape("certa_workers") == 2:
-                    os.kill(server.worker_process(kills.pop(0)[1]), signal.SIGKILL)
+                if scrape("certa_workers") < 2:
+                    continue
+                processes = {f"worker {number}": server.worker_process(number) for number in (0, 1)}
+                history.add(
+                    time.monotonic() - started,
+                    {"supervisor": server.process.pid} | processes,
+                    {"merges": scrape("certa_merges_total"), "writes": soak.done["writes"]},
+                    is_warm=percent >= WARM_UP_PERCENT and not kills,
+                )
+                if kills and percent >= kills[0][0]:
+                    victim = f"worker {kills.pop(0)[1]}"
+                    os.kill(processes[victim], signal.SIGKILL)
+                    print(f"{time.monotonic() - started:4.0f} | killed {victim}")
         finally:
             soak.stop.set()
         for job in jobs:
             job.result()
-    return samples
+    return history
 
 
 def main():
@@ -134,22 +143,17 @@ def main():
         flags = "--workers", "2", "--cache-size", CACHE_SIZE
         with ServerProcess(folder, *flags) as server, connect(server.target) as db:
             soak = Soak(db, cases)
-            samples = run(server, soak, seconds)
+            history = run(server, soak, seconds)
             scrape = Scrape(server)
-    quarters = [samples[start : start + 25] for start in range(0, 100, 25)]
-    memory = [statistics.median(row[0] for row in quarter) / 2**20 for quarter in quarters]
-    descriptors = [statistics.median(row[1] for row in quarter) for quarter in quarters]
     evictions = scrape("certa_cache_evictions_total")
     print(dict(sorted(soak.done.items())), f"all right; {evictions:,.0f} evictions")
-    print("by quarter: MiB", [round(size) for size in memory], "descriptors", descriptors)
     checks = {
         "the cache was under no pressure": evictions > 0,
         "a worker died unasked, or was not replaced": scrape("certa_worker_restarts_total") == 2,
         "there were internal errors": scrape("certa_requests_total", code="INTERNAL") == 0,
-        "memory kept growing": memory[3] <= memory[2] * MEMORY_GROWTH,
-        "descriptors kept growing": descriptors[3] <= descriptors[2] + DESCRIPTOR_GROWTH,
     }
-    sys.exit("; ".join(fault for fault, holds in checks.items() if not holds) or None)
+    faults = [fault for fault, holds in checks.items() if not holds] + history.growth()
+    sys.exit("; ".join(faults) or None)
 
 
 if __name__ == "__main__":
