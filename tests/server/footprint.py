@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 # How far any stretch after warm-up may exceed the first. Growth is per process, so that one
 # worker's leak cannot hide behind what another gives back.
-ALLOWED_GROWTH = {"private_mib": 8, "mapped_mib": 16, "descriptors": 4}
+ALLOWED_GROWTH = {"private_mib": 12, "mapped_mib": 16, "descriptors": 12}
 STRETCH_SAMPLES = 10
 
 

@@ -14,6 +14,8 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from functools import cache
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +30,8 @@ WORDS = [f"w{number}" for number in range(5_000)]
 CACHE_SIZE = "8MiB"
 # Both workers have been killed and replaced by then.
 WARM_UP_PERCENT = 20
+# A new worker gets calls only over new connections, and grows to its working size with the first.
+CALLS_PER_CONNECTION = 100
 
 
 def signature(hits):
@@ -59,25 +63,30 @@ def fill_shelves(folder):
 
 
 class Soak:
-    def __init__(self, db, cases):
-        self.db, self.cases = db, cases
+    def __init__(self, target, cases):
+        self.target, self.cases = target, cases
         self.stop = threading.Event()
         self.done = Counter()
 
+    def connections(self):
+        """Yield a way to open collections for each call, connecting afresh now and then."""
+        while not self.stop.is_set():
+            with connect(self.target) as db:
+                self.until_done(db.collection, "ledger")
+                yield from repeat(cache(db.collection), CALLS_PER_CONNECTION)
+
     def search(self, seed):
         rng = random.Random(seed)
-        shelves = {name: self.db.collection(name) for name, *_ in self.cases}
-        while not self.stop.is_set():
+        for collection in self.connections():
             name, query, where, expected = rng.choice(self.cases)
-            assert signature(shelves[name].search(query, where=where)) == expected, (name, query)
+            assert signature(collection(name).search(query, where=where)) == expected, (name, query)
             self.done[f"searches of client {seed}"] += 1
 
     def write(self):
         """Change rows, and find each change at once through whichever worker comes next."""
-        rng, ledger, stored = random.Random(0), self.db.collection("ledger"), {0: "v0"}
-        version = 0
-        while not self.stop.is_set():
-            version += 1
+        rng, stored = random.Random(0), {0: "v0"}
+        for version, collection in enumerate(self.connections(), 1):
+            ledger = collection("ledger")
             key, text = rng.randrange(LEDGER_ROWS), f"v{version}"
             before = stored.pop(key, text)
             if rng.random() < 0.2:
@@ -88,16 +97,17 @@ class Soak:
             hits = ledger.search(Match(f"{before} {text}", "text")).to_list()
             assert [(hit["id"], hit["text"]) for hit in hits] == [(key, text)] * (key in stored)
             self.done["writes"] += 1
-        rows = ledger.scan().read_all().to_pylist()
+        with connect(self.target) as db:
+            rows = db.collection("ledger").scan().read_all().to_pylist()
         assert {row["id"]: row["text"] for row in rows} == stored
 
-    def until_done(self, write, argument):
-        """These writes can be repeated, which is for the caller to know, not for the client."""
+    def until_done(self, call, argument):
+        """These calls can be repeated, which is for the caller to know, not for the client."""
         while True:
             try:
-                return write(argument)
+                return call(argument)
             except Unavailable:
-                self.done["writes repeated"] += 1
+                self.done["calls repeated"] += 1
                 time.sleep(0.05)
 
 
@@ -141,8 +151,8 @@ def main():
         folder = Path(scratch, "data")
         cases = fill_shelves(folder)
         flags = "--workers", "2", "--cache-size", CACHE_SIZE
-        with ServerProcess(folder, *flags) as server, connect(server.target) as db:
-            soak = Soak(db, cases)
+        with ServerProcess(folder, *flags) as server:
+            soak = Soak(server.target, cases)
             history = run(server, soak, seconds)
             scrape = Scrape(server)
     evictions = scrape("certa_cache_evictions_total")
