@@ -123,6 +123,9 @@ def _parameter(name: str, value: object) -> Any:
         return value
     if isinstance(value, np.generic):
         value = str(value) if isinstance(value, np.datetime64) else value.item()
+    elif getattr(value, "nanosecond", 0):
+        # Only text keeps them everywhere: `datetime` compares and hashes by the microsecond.
+        value = value.isoformat()  # type: ignore[attr-defined]
     if isinstance(value, str):
         check_text(f"parameter {shown(name)}", value, limits.MAX_FILTER_CHARACTERS)
     elif isinstance(value, Decimal):

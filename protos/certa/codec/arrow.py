@@ -1,6 +1,7 @@
 """Rows as Arrow IPC, cut into messages that any gRPC peer accepts, and keys."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import pyarrow as pa
@@ -30,18 +31,28 @@ def write_ipc(rows: pa.Table | pa.RecordBatch) -> bytes:
 
 def read_ipc(data: bytes) -> pa.Table:
     """Read rows and check every offset, index and string, so that no kernel can be led astray."""
-    try:
+    with reporting_malformed():
         table = pa.ipc.open_stream(data).read_all()
         table.validate(full=True)
         str(table.schema)  # decodes the names, which validation leaves out
+    check_row_count(table.num_rows)
+    return table
+
+
+@contextmanager
+def reporting_malformed() -> Iterator[None]:
+    try:
+        yield
     except _MALFORMED as error:
         raise InvalidArgument(f"the Arrow data is malformed: {str(error)[:500]}") from None
-    if table.num_rows > limits.MAX_MESSAGE_ROWS:
+
+
+def check_row_count(rows: int) -> None:
+    if rows > limits.MAX_MESSAGE_ROWS:
         raise ResourceExhausted(
-            f"a message has {table.num_rows:,} rows and the limit is {limits.MAX_MESSAGE_ROWS:,}; "
+            f"a message has {rows:,} rows and the limit is {limits.MAX_MESSAGE_ROWS:,}; "
             "send them in several"
         )
-    return table
 
 
 def split_rows(
@@ -94,7 +105,10 @@ def plain_array(name: str, values: list[Any], kind: pa.DataType | None = None) -
         if "timestamp" in str(array.type) and _has_nanoseconds(values):
             if not pa.types.is_timestamp(array.type):
                 raise ValueError("nanoseconds inside a list or struct need Arrow")
-            array = pa.array(values, pa.timestamp("ns", array.type.tz))
+            import pyarrow.compute as pc
+
+            extra = pa.array([getattr(value, "nanosecond", 0) for value in values], "duration[ns]")
+            array = pc.add_checked(array.cast(pa.timestamp("ns", array.type.tz)), extra)
         # A cast refuses to lose digits, where `pa.array(values, kind)` would cut 1.5 to 1.
         return array if kind is None else array.cast(kind)
     except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:

@@ -86,6 +86,9 @@ def _encode_column(name: str, column: pa.ChunkedArray) -> list[Fields]:
             moments = column.cast(pa.timestamp(kind.unit))
             texts = pc.strftime(moments, "%Y-%m-%dT%H:%M:%S" + ("Z" if kind.tz else ""))
             return [{"timestamp_value": text} if text else {} for text in texts.to_pylist()]
+        if pa.types.is_time64(kind):
+            # The cast refuses nanoseconds, which `time` would drop.
+            column = column.cast(pa.time64("us"))
         values = column.to_pylist()
         if pa.types.is_fixed_size_list(kind) and kind.value_type in (pa.float16(), pa.float32()):
             return [{} if row is None else {"vector_value": {"values": row}} for row in values]

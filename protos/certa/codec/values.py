@@ -14,7 +14,18 @@ from certa_model.errors import InvalidArgument, shown
 
 _MICROSECOND = dt.timedelta(microseconds=1)
 _INT64_END = 1 << 63
-_FINER_THAN_MICROSECONDS = re.compile(r"[.,]\d{6}0*[1-9]")
+# Python's parsers drop these digits in silence.
+_AFTER_MICROSECONDS = re.compile(r"[.,]\d{6}(\d+)")
+
+
+class _FineMoment(dt.datetime):
+    """A `datetime` with the nanoseconds past its microsecond, as pandas has them."""
+
+    nanosecond = 0
+
+    def isoformat(self, sep: str = "T", timespec: str = "auto") -> str:
+        text, end = super().isoformat(sep, "microseconds"), len("2000-01-01T00:00:00.000000")
+        return f"{text[:end]}{self.nanosecond:03}{text[end:]}"
 
 
 def encode_value(value: Any) -> Fields:
@@ -65,14 +76,34 @@ def _encode_list(values: Any) -> Fields:
     return {"list_value": {"values": list(map(encode_value, values))}}
 
 
-def _decode_timestamp(text: str) -> Any:
-    moment = dt.datetime.fromisoformat(text)
-    if not _FINER_THAN_MICROSECONDS.search(text):
-        return moment
-    # `datetime` drops nanoseconds in silence. Arrow keeps them if pandas is there, or refuses.
-    import pyarrow as pa
+def _encode_duration(value: dt.timedelta) -> Fields:
+    if value % _MICROSECOND:
+        raise TypeError("a duration with nanoseconds cannot be sent")
+    return {"duration_micros": value // _MICROSECOND}
 
-    return pa.scalar(text).cast(pa.timestamp("ns", "UTC" if moment.tzinfo else None)).as_py()
+
+def _decode_timestamp(text: str) -> dt.datetime:
+    digits = _digits_after_microseconds(text)
+    if not digits:
+        return dt.datetime.fromisoformat(text)
+    if len(digits) > 3:
+        raise InvalidArgument(f"the timestamp_value {shown(text)} is finer than a nanosecond")
+    moment = _FineMoment.fromisoformat(text)
+    moment.nanosecond = int(digits.ljust(3, "0"))
+    return moment
+
+
+def _decode_time(text: str) -> dt.time:
+    if _digits_after_microseconds(text):
+        raise InvalidArgument(
+            f"the time_value {shown(text)} is finer than a microsecond; use Arrow"
+        )
+    return dt.time.fromisoformat(text)
+
+
+def _digits_after_microseconds(text: str) -> str:
+    found = _AFTER_MICROSECONDS.search(text)
+    return found[1].rstrip("0") if found else ""
 
 
 # A subclass comes before its base: bool before int, and datetime before date.
@@ -87,14 +118,14 @@ _ENCODERS: dict[type[Any], Callable[[Any], Fields]] = {
     dt.datetime: lambda value: {"timestamp_value": value.isoformat()},
     dt.date: lambda value: {"date_value": value.isoformat()},
     dt.time: lambda value: {"time_value": value.isoformat()},
-    dt.timedelta: lambda value: {"duration_micros": value // _MICROSECOND},
+    dt.timedelta: _encode_duration,
     **dict.fromkeys((list, tuple), _encode_list),
     dict: lambda value: {"struct_value": {"fields": encode_cells(value)}},
 }
 _DECODERS: dict[str, Callable[[Any], Any]] = {
     "decimal_value": Decimal,
     "date_value": dt.date.fromisoformat,
-    "time_value": dt.time.fromisoformat,
+    "time_value": _decode_time,
     "timestamp_value": _decode_timestamp,
     "duration_micros": lambda count: count * _MICROSECOND,
     "vector_value": lambda vector: np.array(vector.values[:], np.float32),
