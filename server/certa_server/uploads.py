@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import pyarrow as pa
 
-from certa.codec.arrow import read_ipc
+from certa.codec.expansion import read_bounded_ipc
 from certa.codec.plain_rows import decode_columns, decode_rows
 from certa.v1 import rows_pb2
 from certa.v1 import service_pb2 as wire
@@ -21,11 +21,11 @@ def open_upload(
     first: Upload, rest: Iterator[Upload], describe: Callable[[], Description] | None
 ) -> pa.RecordBatchReader:
     """Return the rows. The reader fails, so that nothing is written, unless a commit ends them."""
-    parts = _committed_parts(chain((first,), rest))
+    parts = _committed_parts(first, rest)
     head = next(parts, rows_pb2.Rows())
     if head.arrow:
         _refuse_mixed(bool(head.values))
-        table = read_ipc(head.arrow)
+        table = read_bounded_ipc(head.arrow)
         later = (_read_arrow(part, table.schema) for part in parts)
     else:
         is_update = isinstance(first, wire.UpdateRowsRequest)
@@ -37,10 +37,12 @@ def open_upload(
     return pa.RecordBatchReader.from_batches(table.schema, batches)
 
 
-def _committed_parts(requests: Iterator[Upload]) -> Iterator[rows_pb2.Rows]:
+def _committed_parts(first: Upload, rest: Iterator[Upload]) -> Iterator[rows_pb2.Rows]:
     # gRPC can show a broken stream as one that ended, so only the flag is trusted.
     committed = False
-    for request in requests:
+    for request in chain((first,), rest):
+        if request.collection not in ("", first.collection):
+            raise InvalidArgument("a load goes to one collection; nothing was written")
         if committed:
             raise InvalidArgument("only the last message may set `commit`; nothing was written")
         committed = request.commit
@@ -52,7 +54,7 @@ def _committed_parts(requests: Iterator[Upload]) -> Iterator[rows_pb2.Rows]:
 
 def _read_arrow(part: rows_pb2.Rows, schema: pa.Schema) -> pa.Table:
     _refuse_mixed(bool(part.values))
-    table = read_ipc(part.arrow)
+    table = read_bounded_ipc(part.arrow)
     if not table.schema.equals(schema):
         raise InvalidArgument("every message of a load must have the Arrow schema of the first")
     return table

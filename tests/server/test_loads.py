@@ -144,6 +144,13 @@ def test_malformed_arrow_never_reaches_the_engine(stub, birds, data):
     assert birds.count() == 3
 
 
+def test_a_load_cannot_change_its_collection_midway(stub, birds):
+    requests = part(7, collection=birds.name), part(8, collection="other", commit=True)
+    with refused("INVALID_ARGUMENT", "one collection"):
+        list(stub.UpsertRows(iter(requests)))
+    assert birds.count() == 3
+
+
 def test_a_load_cannot_change_its_schema_midway(stub, birds):
     with refused("INVALID_ARGUMENT", "schema of the first"):
         list(stub.UpsertRows(iter([part(7, collection=birds.name), part("8", commit=True)])))
