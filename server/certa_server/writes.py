@@ -11,7 +11,7 @@ from certa.codec.collections import decode_index
 from certa.codec.options import FILTER
 from certa.v1 import service_pb2 as wire
 from certa_model.call import Call, Progress
-from certa_model.errors import InvalidArgument
+from certa_model.errors import FailedPrecondition, InvalidArgument, PermissionDenied, shown
 from certa_model.service import Service
 from certa_server.access import Grant
 from certa_server.gate import Replies
@@ -69,13 +69,26 @@ class Writes:
         return wire.DeleteIndexResponse()
 
     def drop_collection(
-        self, request: wire.DeleteCollectionRequest, call: Call, _: Grant
+        self, request: wire.DeleteCollectionRequest, call: Call, grant: Grant
     ) -> Message:
+        for alias, target in self._engine.list_aliases(call).items():
+            # The engine's own refusal would name the alias.
+            if target == request.collection and not grant.covers(alias):
+                raise FailedPrecondition(
+                    f"an alias that the API key does not cover points at {shown(target)}"
+                )
         self._engine.drop_collection(request.collection, call)
         return wire.DeleteCollectionResponse()
 
-    def set_alias(self, request: wire.SetAliasRequest, call: Call, _: Grant) -> Message:
+    def set_alias(self, request: wire.SetAliasRequest, call: Call, grant: Grant) -> Message:
         collection = request.collection if request.HasField("collection") else None
+        if collection is not None:
+            # A copy of an alias would keep its target within reach after the alias was moved away.
+            collection = self._engine.list_aliases(call).get(collection, collection)
+            if not grant.covers(collection):
+                raise PermissionDenied(
+                    f"the API key does not cover the target of {shown(request.collection)}"
+                )
         self._engine.set_alias(request.alias, collection, call)
         return wire.SetAliasResponse()
 

@@ -6,6 +6,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from certa.v1 import service_pb2 as wire
 from certa_client import (
+    FailedPrecondition,
     InvalidArgument,
     NotFound,
     PermissionDenied,
@@ -107,6 +108,26 @@ def test_a_limited_key_cannot_widen_itself_with_an_alias_or_a_cursor(guarded):
             db.collection("mine").search(k=1, after=cursor)
         db.set_alias("my-alias", "mine")
         db.drop_alias("my-alias")
+
+
+def test_a_limited_key_cannot_keep_the_target_of_an_alias_that_it_was_lent(guarded):
+    with connect(guarded.target, api_key=ADMIN) as admin:
+        admin.set_alias("payrol", "payroll")
+        with connect(guarded.target, api_key=TENANT) as db:
+            assert db.collection("payrol").count() == 2
+            with pytest.raises(PermissionDenied, match="target of 'payrol'"):
+                db.set_alias("my-alias", "payrol")
+        admin.drop_alias("payrol")
+
+
+def test_a_refused_drop_does_not_name_the_alias_of_another(guarded):
+    with connect(guarded.target, api_key=ADMIN) as admin:
+        admin.set_alias("audit", "mine")
+        with connect(guarded.target, api_key=TENANT) as db:
+            with pytest.raises(FailedPrecondition, match=r"^an alias that the API key does not"):
+                db.drop_collection("mine")
+            assert db.collection("mine").count() == 2
+        admin.drop_alias("audit")
 
 
 def test_health_needs_no_key(guarded):
