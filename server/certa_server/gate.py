@@ -48,6 +48,9 @@ class Gate:
         self.handlers: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {}
         self.threads = ThreadPerCall()
         self.draining = False
+        # An item for each call but search streams, from before its request arrives until its reply
+        # has left. A list is a counter that needs no lock.
+        self.open_calls: list[None] = []
 
     def add_unary(
         self, rpc: str, lane: Lane, answer: Callable[[Any, Call, Grant], Message]
@@ -60,6 +63,7 @@ class Gate:
             try:
                 grant = self._identify(context, writes)
                 door.refuse_if_shut()
+                self._count_as_open(context)
                 request = parse(_first(messages), grant)
                 lane.enter()
                 try:
@@ -86,6 +90,7 @@ class Gate:
             started, grant = perf_counter(), EVERYTHING
             try:
                 grant = self._identify(context, writes)
+                self._count_as_open(context)
                 first = parse(_first(messages), grant)
                 lane.enter()
                 try:
@@ -147,6 +152,11 @@ class Gate:
                 streams.leave()
 
         self.handlers[rpc] = grpc.stream_stream_rpc_method_handler(handle)
+
+    def _count_as_open(self, context: Context) -> None:
+        self.open_calls.append(None)
+        if not context.add_callback(self.open_calls.pop):
+            self.open_calls.pop()
 
     def _identify(self, context: Context, writes: bool) -> Grant:
         if self._keyring is None:

@@ -106,7 +106,7 @@ class Worker:
         stopped = self._server.stop(self._settings.drain_seconds)
         last_work = time.monotonic()
         while not stopped.wait(_DRAIN_POLL_SECONDS):
-            if self._is_working():
+            if self._gate.open_calls or self._is_working():
                 last_work = time.monotonic()
             elif time.monotonic() - last_work > _QUIET_SECONDS:
                 # Only idle streams are left, and they would stay for the whole grace period.
