@@ -59,7 +59,8 @@ def kernel(function: F) -> F:
 
 def step(function: F) -> F:
     """Compile a function that only kernels call, once for each set of argument types."""
-    return cast(F, Step(function, **_OPTIONS))
+    # Left unsaid, it would be inherited from whichever caller was compiled first.
+    return cast(F, Step(function, **_OPTIONS, forceinline=False))
 
 
 def inline(function: F) -> F:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from certa_core.masks import RowMask
 from certa_core.native.memory import with_arena
-from certa_core.ranking import Ranking, empty_ranking, finish_ranking, key_table
+from certa_core.ranking import Ranking, RankingArrays, empty_ranking, finish_ranking, key_table
 from certa_core.snapshot import Keys, Snapshot
 from certa_core.text.analysis.analyzer import LINE_END, Analyzer
 from certa_core.text.opened import OpenedText
@@ -26,8 +26,8 @@ from certa_core.text.query.planning import (
     plan_of_shape,
 )
 from certa_core.text.scoring.certificate import CERTIFIED, EXACT, PROBE_ONLY
-from certa_core.text.scoring.roots import CENSUS_SIZE, search_roots
-from certa_core.text.scoring.tree import search_tree
+from certa_core.text.scoring.entry import TREE, run_search
+from certa_core.text.scoring.roots import CENSUS_SIZE
 from certa_core.text.settings import settings
 from certa_model.call import Call
 from certa_model.errors import InvalidArgument, shown, unknown
@@ -77,10 +77,9 @@ def match_text(
     snapshot: Snapshot, query: TextQuery, mask: RowMask, call: Call
 ) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
     """Return the address and score of every match, in no order."""
-    room = sum(mask.counts)
-    addresses, scores = np.empty(room, np.int64), np.empty(room, np.float32)
-    count = _run_tree(snapshot, query, 0, mask, call, _FIRST_PAGE, addresses, _NO_ROWS, scores)
-    return addresses[:count], scores[:count]
+    offsets, addresses, _, scores = arrays = empty_ranking(1, sum(mask.counts))
+    _run_tree(snapshot, query, 0, mask, call, _FIRST_PAGE, arrays)
+    return addresses[: offsets[1]], scores[: offsets[1]]
 
 
 def opened_for(snapshot: Snapshot, leaf: Leaf) -> OpenedText:
@@ -146,7 +145,7 @@ def _search_roots(
     prefix = plan.leaves[0].ends_in_prefix
     arrays, census = empty_ranking(len(texts), k), np.empty((len(texts), CENSUS_SIZE), np.int64)
     with_arena(
-        search_roots,
+        run_search,
         plan.nodes,
         b"".join([index.field.memory for index in opened]),
         _LINE_END.join([index.analyzer.lines(texts, prefix) for index in opened]),
@@ -173,7 +172,7 @@ def _search_tree(
     snapshot: Snapshot, query: TextQuery, k: int, mask: RowMask, call: Call, start: _Start
 ) -> Ranking:
     arrays = empty_ranking(1, k)
-    arrays[0][1] = _run_tree(snapshot, query, k, mask, call, start, *arrays[1:])
+    _run_tree(snapshot, query, k, mask, call, start, arrays)
     return finish_ranking(snapshot, arrays)
 
 
@@ -184,8 +183,8 @@ def _run_tree(
     mask: RowMask,
     call: Call,
     start: _Start,
-    *results: NDArray[Any],
-) -> int:
+    arrays: RankingArrays,
+) -> None:
     check_query(query)
     opened: dict[str, OpenedText] = {}
 
@@ -195,10 +194,10 @@ def _run_tree(
 
     shaper = Shaper(analyzer_of)
     if (shape := shaper.shape(query)) is None:
-        return 0
+        return
     plan = plan_of_shape(shape)
-    count = with_arena(
-        search_tree,
+    with_arena(
+        run_search,
         plan.nodes,
         b"".join([opened[column].field.memory for column in plan.columns]),
         _LINE_END.join(shaper.lines),
@@ -206,12 +205,13 @@ def _run_tree(
         mask.table,
         k,
         *start,
+        TREE,
         settings.bulk_and,
         call,
-        *results,
+        _NO_ROWS,
+        *arrays,
     )
     call.check()
-    return count
 
 
 def _start_after(snapshot: Snapshot, score: float, key: int | str) -> _Start:

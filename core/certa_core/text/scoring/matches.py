@@ -24,6 +24,10 @@ _FIRST_BATCH = 32
 _LISTED_ROW_COST, _LISTED_WORD_COST = 3, 0.25
 
 
+# Where hits go: their addresses, key values and scores.
+Output = tuple[Span[i64], Span[i64], Span[f32]]
+
+
 class Search(Struct):
     """What all the queries of one kernel call share."""
 

@@ -1,55 +1,39 @@
 """Answers a whole batch of Match, Phrase or MultiMatch queries in one call."""
 
-from certa_core.masks import Allowed
-from certa_core.native.compiler import inline, kernel, step
+from certa_core.native.compiler import inline, step
 from certa_core.native.deadline import should_stop
 from certa_core.native.layout import Span, f32, i64, u8
 from certa_core.native.memory import Arena, take
-from certa_core.ranking import SegmentKeys, TopK, drain, new_top, offer
+from certa_core.ranking import TopK, drain, offer
 from certa_core.text.opened import Field
 from certa_core.text.query.binding import bind, line_at, split_lines
 from certa_core.text.query.clause import Node
 from certa_core.text.scoring.certificate import CANDIDATES, rank_clause
-from certa_core.text.scoring.matches import new_search
-from certa_model.call import Call
+from certa_core.text.scoring.matches import Output, Search
 
 CENSUS_SIZE = CANDIDATES + 1
 
 
-@kernel
+@step
 def search_roots(
-    arena: Arena,
+    search: Search,
     leaves: Span[Node],
     fields: Span[Field],
     text: Span[u8],
-    keys: Span[SegmentKeys],
-    allowed: Span[Allowed],
-    k: int,
-    after_score: float,
-    after_rows: Span[i64],
+    top: TopK,
     method: int,
-    bulk_and: bool,
-    call: Call,
     census: Span[i64],
     offsets: Span[i64],
-    addresses: Span[i64],
-    key_values: Span[i64],
-    scores: Span[f32],
+    out: Output,
 ) -> None:
     """Each query is the best of `leaves`. `text` has a line per query for each leaf in turn.
 
     A cursor applies to each leaf's own scores, so it is right only where there is one leaf.
     """
-    query_count = len(offsets) - 1
-    lines = split_lines(arena, text, query_count * len(leaves))
-    search = new_search(arena, call, allowed, bulk_and, after_score, after_rows)
-    top = new_top(arena, keys, k)
-    room = k * len(leaves)
-    found, found_keys, found_scores = (
-        take(arena, i64, room),
-        take(arena, i64, room),
-        take(arena, f32, room),
-    )
+    arena, call, query_count = search.arena, search.call, len(offsets) - 1
+    lines, room = split_lines(arena, text, query_count * len(leaves)), top.k * len(leaves)
+    found, found_keys = take(arena, i64, room), take(arena, i64, room)
+    found_scores = take(arena, f32, room)
     mark = arena.used
     for query in range(query_count):
         if should_stop(call):
@@ -66,7 +50,7 @@ def search_roots(
                 count = drain(top, found, found_keys, found_scores, count)
         if count:
             offer_best_fields(arena, found[:count], found_scores, top)
-        offsets[query + 1] = drain(top, addresses, key_values, scores, offsets[query])
+        offsets[query + 1] = drain(top, out[0], out[1], out[2], offsets[query])
 
 
 @inline

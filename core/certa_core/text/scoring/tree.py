@@ -7,26 +7,24 @@ rows in which the first does not count, until the rest cannot match or cannot re
 
 import math
 
-from certa_core.masks import Allowed
-from certa_core.native.compiler import inline, kernel, step
+from certa_core.native.compiler import inline, step
 from certa_core.native.deadline import should_stop
 from certa_core.native.layout import Span, Struct, f32, i64, u8
-from certa_core.native.memory import Arena, take
-from certa_core.ranking import ROW_BITS, SegmentKeys, TopK, drain, new_top, offer
+from certa_core.native.memory import take
+from certa_core.ranking import ROW_BITS, TopK, drain, offer
 from certa_core.text.opened import Field
 from certa_core.text.query.clause import LEAF, Node
 from certa_core.text.scoring.branches import Branch, bind_branches, bound_of_others, update_bounds
 from certa_core.text.scoring.evaluation import Evaluation, evaluate, new_evaluation
 from certa_core.text.scoring.matches import (
+    Output,
     Search,
     is_past_cursor,
-    new_search,
     next_matches,
     open_source,
 )
 from certa_core.text.scoring.scorer import best_possible, open_scorer, raw_floor, rounding
 from certa_core.text.scoring.wide import bound_rows, next_in_band
-from certa_model.call import Call
 
 # Once this many leaves have driven and as many are left, the query counts as wide.
 _MANY_LEAVES = 8
@@ -43,31 +41,24 @@ class _Results(Struct):
     scores: Span[f32]
 
 
-@kernel
+@step
 def search_tree(
-    arena: Arena,
+    search: Search,
     nodes: Span[Node],
     fields: Span[Field],
     text: Span[u8],
-    keys: Span[SegmentKeys],
-    allowed: Span[Allowed],
+    top: TopK,
     k: int,
-    after_score: float,
-    after_rows: Span[i64],
-    bulk_and: bool,
-    call: Call,
-    addresses: Span[i64],
-    key_values: Span[i64],
-    scores: Span[f32],
+    out: Output,
 ) -> int:
     """Write the best k rows in order, or all of them in any order, and return how many."""
+    arena, (addresses, key_values, scores) = search.arena, out
     results = take(arena, _Results, 1)[0]
-    results.k, results.top, results.count = k, new_top(arena, keys, max(k, 1)), 0
+    results.k, results.top, results.count = k, top, 0
     results.addresses, results.scores = addresses, scores
-    search = new_search(arena, call, allowed, bulk_and, after_score, after_rows)
-    evaluation = new_evaluation(arena, bind_branches(arena, nodes, fields, text, call))
+    evaluation = new_evaluation(arena, bind_branches(arena, nodes, fields, text, search.call))
     mark = arena.used
-    for segment in range(len(allowed)):
+    for segment in range(len(search.allowed)):
         _search_segment(search, evaluation, segment, results)
         arena.used = mark
     return drain(results.top, addresses, key_values, scores, results.count)
