@@ -93,8 +93,9 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> str:
     """Say that `name` is no known `kind`, and point to the closest or the first few that are."""
     choices = list(known)
     message = f"unknown {kind} {shown(name)}"
-    if close := get_close_matches(str(name)[:256], choices, n=1):
-        return f"{message}; did you mean {shown(close[0])}?"
+    folded = {choice.casefold(): choice for choice in choices}
+    if close := get_close_matches(str(name)[:256].casefold(), folded, n=1):
+        return f"{message}; did you mean {shown(folded[close[0]])}?"
     if not choices:
         return f"{message}; there are none yet"
     more = ", ..." if len(choices) > 20 else ""

@@ -253,6 +253,7 @@ def test_ties_follow_keys_of_any_type(db, name, key_type):
     ("query", "cause"),
     [
         (Match("fox", "txet"), "did you mean 'text'"),
+        (Match("fox", "TEXT"), "did you mean 'text'"),
         (Match("fox", "id"), "create_index"),
         (phrase("red fox"), "positions=True"),
         (match(None), "must be a string"),
