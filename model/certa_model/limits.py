@@ -43,6 +43,6 @@ CURSOR_SECONDS = 300
 MAX_LOADTEST_BLOCK_SECONDS = 3_600
 MAX_LOADTEST_RATE = 100_000
 
-# What each process keeps, besides its cache of opened indexes, to filter, sort and count facets.
+# The most of a process's cache that may go to filtering, sorting and counting facets.
 COLUMN_INDEX_BYTES = 512 << 20
 FILTER_BITMAP_BYTES = 32 << 20

@@ -4,9 +4,9 @@ import llvmlite.binding as llvm
 import numpy as np
 import pytest
 from llvmlite import ir
-from numba.core import codegen
+from numba.core.registry import cpu_target
 
-from certa_core.native.compiler import kernel
+from certa_core.native.compiler import has_cpu_feature, kernel
 from certa_core.native.lanes import load, store
 from certa_core.native.layout import Span, i8, i32, u8
 from certa_core.vector import instructions
@@ -19,8 +19,8 @@ def pretend(monkeypatch, features):
 
 @pytest.mark.parametrize("feature", [None, "avx2", "avx512bw", "avx512vnni", "neon", "dotprod"])
 def test_each_form_that_this_processor_can_run(monkeypatch, feature):
-    if feature and f"+{feature}" not in codegen.get_host_cpu_features().split(","):
-        pytest.skip(f"this processor lacks {feature}")
+    if feature and not has_cpu_feature(cpu_target.target_context, feature):
+        pytest.skip(f"the processor being compiled for lacks {feature}")
     pretend(monkeypatch, {feature})
     monkeypatch.setattr("certa_core.native.compiler._Cache.load_overload", lambda *_: None)
     monkeypatch.setattr("certa_core.native.compiler._Cache.save_overload", lambda *_: None)
