@@ -138,3 +138,69 @@ def test_growth_drift_and_deletes_leave_an_index_as_good_as_a_fresh_one():
     assert np.quantile(from_stored(last.data).sizes, 0.02) >= ivf.JOIN_BELOW * 64
     queries = rng.choice(last.vectors, 400) + 0.5 * rng.normal(size=(400, 64))
     assert store.recall(queries, 10) >= max(0.94, fresh.recall(queries, 10) - 0.02)
+
+
+def embedded(rng, count):
+    """Vectors that vary in 24 directions of their 128, with no clusters."""
+    directions = np.random.default_rng(24).normal(size=(24, 128))
+    return (rng.normal(size=(count, 24)) @ directions).astype(np.float32)
+
+
+def recall_with_ties(store, queries, k, keys=None, **settings):
+    found, exact = (
+        store.search(queries, k, keys, exact=each, **settings) for each in (False, True)
+    )
+    pairs = [(a, b) for (_, a), (_, b) in zip(found, exact, strict=True) if len(b)]
+    return np.mean([(a <= b[-1]).sum() / len(b) for a, b in pairs])
+
+
+@pytest.mark.parametrize(("metric", "noise"), [("cosine", 0), ("cosine", 0.5), ("dot", 0.5)])
+def test_recall_holds_when_rows_have_many_copies(metric, noise):
+    rng, store = np.random.default_rng(0), Store(VectorIndex("v", metric))
+    rows = np.repeat(embedded(rng, 1200), 20, axis=0)
+    store.add(rows + noise * rng.normal(size=rows.shape).astype(np.float32))
+    assert recall_with_ties(store, embedded(rng, 1000), 10) >= 0.93
+
+
+def test_recall_holds_when_deltas_outgrow_their_calibration():
+    rng, store = np.random.default_rng(0), Store(VectorIndex("v", "cosine"))
+    for _ in range(12):
+        store.add(embedded(rng, 1100))
+    assert store.opened().figures()["models"] == 1
+    assert store.recall(embedded(rng, 500), 10) >= 0.935
+
+
+@pytest.fixture(scope="module", params=["flat", "hnsw"])
+def islands(request):
+    """A store of 20 separate clusters, in which a row's cluster is its key modulo 20."""
+    rng, store = (
+        np.random.default_rng(0),
+        Store(VectorIndex("v", "cosine", sub_index=request.param)),
+    )
+    centers = 1.5 * embedded(rng, 20)
+    store.add(np.tile(centers, (1000, 1)) + embedded(rng, 20_000))
+    return store, centers[0] + embedded(rng, 200)
+
+
+def test_max_distance_finds_hits_beyond_a_cluster_that_the_mask_removes(islands):
+    store, queries = islands
+    others = np.flatnonzero(np.arange(20_000) % 20)
+    within, plain = (store.search(queries, 10, others, max_distance=each) for each in (2.0, None))
+    assert all(len(keys) == 10 for keys, _ in within)
+    assert np.array_equal(within, plain)
+
+
+@pytest.mark.parametrize("k", [30, 1000])
+def test_recall_holds_within_a_radius(islands, k):
+    store, queries = islands
+    assert recall_with_ties(store, queries, k, max_distance=0.13) >= 0.94
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("wild", [1e30, 3e38])
+def test_one_huge_coordinate_does_not_overflow_a_dot_index(wild):
+    rng, store = np.random.default_rng(0), Store(VectorIndex("v", "dot"))
+    rows = rng.normal(size=(3000, 33)).astype(np.float32)
+    rows[5, 0] = wild
+    store.add(rows)
+    assert recall_with_ties(store, rng.uniform(-1, 1, (50, 33)), 10) >= 0.94

@@ -80,9 +80,9 @@ def _begin(query: Query, vector: Span[f32], max_distance: float) -> bool:
 
 
 @step
-def _plan(family: Family, request: Request, depth: float, lines: Span[f32]) -> float:
+def _plan(family: Family, request: Request, aim: float, depth: float, lines: Span[f32]) -> float:
     """Choose efforts, and return the least that a query will cost."""
-    work = choose_lines(family.efforts, request.recall, depth, lines)
+    work = choose_lines(family.efforts, aim, depth, lines)
     for band in range(BANDS if request.nprobes or request.refine else 0):
         lines[band * LINE + CAUTION] = _EXPERT_CAUTION
         lines[band * LINE + BEAM] = math.log(depth * (request.refine or _EXPERT_BEAM))
@@ -106,13 +106,18 @@ def _search_family(
     if request.exact or rows == 0:
         return False
     lines, budget, recall = request.trial, math.inf, 0.0
-    depth = k * max(1.0, family.calibrated_rows / rows)
+    # Every row of a graph takes a place in the beam, even one that is deleted or came later.
+    crowd = family.row_count if len(family.members[0].links) else 0
+    depth = k * max(1.0, max(family.calibrated_rows, crowd) / rows)
     if len(lines) == 0:
         lines = take(arena, f32, BANDS * LINE)
-        work = _plan(family, request, depth, lines)
+        # Rows added since calibration had no part in placing the centroids, and are missed more.
+        growth = max(1.0, family.row_count / family.calibrated_rows)
+        aim = 1 - (1 - request.recall) / math.sqrt(growth)
+        work = _plan(family, request, aim, depth, lines)
         if request.nprobes == 0 and request.refine == 0:
             row_bytes = data.dimensions * data.columns[family.segments[0]].item_bytes
-            budget, recall = f64(rows * (row_bytes + SCANNED_ROW_BYTES)), request.recall
+            budget, recall = f64(rows * (row_bytes + SCANNED_ROW_BYTES)), aim
         if work > budget:
             return False
     prober = new_prober(arena, family, data.columns, k)
@@ -171,20 +176,25 @@ def search_batch(
     """Fill a ranking. Return the number of a query that is unfit to search for, or else -1."""
     count, size = len(offsets) - 1, data.dimensions
     # When to stop is judged by the k-th distance, which says too little if k is very small.
-    kept = k if request.exact or len(data.families) == 0 else max(k, DEPTHS[0])
+    scanning = request.exact or len(data.families) == 0
+    kept = k if scanning else max(k, DEPTHS[0])
+    # Efforts are calibrated for the k nearest, so an index finds those and the list is cut after.
+    radius = request.max_distance if scanning else math.inf
     states = _new_queries(arena, data, request.metric, count, kept)
     hits, hit_keys, scores = take(arena, i64, kept), take(arena, i64, kept), take(arena, f32, kept)
     for first in range(0, count, len(states)):
         queries = states[: min(len(states), count - first)]
         for i in range(len(queries)):
             at = (first + i) * size
-            if not _begin(queries[i], vectors[at : at + size], request.max_distance):
+            if not _begin(queries[i], vectors[at : at + size], radius):
                 return first + i
         _search_together(arena, data, request, allowed, queries, call)
         if should_stop(call):
             break
         for i in range(first, first + len(queries)):
             at, found = offsets[i], min(k, drain(queries[i - first].top, hits, hit_keys, scores, 0))
+            while found and -scores[found - 1] > request.max_distance:
+                found -= 1
             for j in range(found):
                 addresses[at + j], keys[at + j] = hits[j], hit_keys[j]
                 distances[at + j] = f32(0) - scores[j]

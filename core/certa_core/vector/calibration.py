@@ -86,13 +86,13 @@ def calibration_for(
         row_count=held.row_count,
     )
     rows = tags_of(partitions.entries, partitions.starts[ivf.centroids.count]) >> COPY_BITS
-    return _calibrate(Trials(held.column, family, workers), rows)
+    return _calibrate(Trials(held.column, family, workers), rows, len(partitions.links) > 0)
 
 
-def _calibrate(trials: Trials, entry_rows: Rows) -> Calibration:
+def _calibrate(trials: Trials, entry_rows: Rows, graphs: bool) -> Calibration:
     rng = np.random.default_rng(len(entry_rows))
     ladders: list[_Ladder] = []
-    bands, remoteness = trials.bands(entry_rows, rng)
+    bands, remoteness = trials.bands(entry_rows, graphs, rng)
     row_count = trials.family.row_count
     share = min(1.0, max(_FEWEST_TRIALS, row_count / _ROWS_FOR_ALL_TRIALS))
     patience = math.log(len(entry_rows) / trials.family.centroids.count / 2)
@@ -105,7 +105,7 @@ def _calibrate(trials: Trials, entry_rows: Rows) -> Calibration:
         groups = [each[: int(count * share)] for each, count in zip(bands, counts, strict=True)]
         ends = np.cumsum([len(each) for each in groups])
         # A stored row finds itself, which does not count.
-        exact, _ = trials.search(np.vstack(groups), _K + (depth == _K), allowed, None)
+        exact, _, _ = trials.search(np.vstack(groups), _K + (depth == _K), allowed, None)
         for queries, answers in zip(groups, np.split(exact, ends), strict=False):
             trials.workers.call.report("calibrating recall", len(ladders), len(DEPTHS) * BANDS)
             first = [0.0, patience, math.log(depth)]
@@ -129,7 +129,7 @@ def _climb(
         # More effort is taken not to lose a hit that less has found.
         run = np.flatnonzero((missing > 0) | (np.arange(len(missing)) < _TIMED_QUERIES))
         line = [caution, patience, beam, 0.0] * BANDS
-        found, works = trials.search(queries[run], exact.shape[1], allowed, line)
+        found, _, works = trials.search(queries[run], exact.shape[1], allowed, line)
         missing[run] = (wanted[run] - (found <= bars[run]).sum(axis=1)) / _K
         work = works[:_TIMED_QUERIES].mean() + 1
         ladder.lines.append([caution, patience, beam, math.log(work)])

@@ -28,9 +28,6 @@ Matrix = NDArray[np.float32]
 
 # Later rows may be this much longer than any seen before they need a new model.
 _HEADROOM = 1.1
-# Until a query has k hits, its bar is `max_distance`. Most rows within that lie close to it, where
-# they are easily missed, so the search looks this much further.
-_RADIUS_MARGIN = 1.15
 
 
 class Space(Struct):
@@ -99,7 +96,8 @@ def _project(
 ) -> None:
     shift(vector, stretch * space.scale, space.center, room[: space.width])
     if space.metric == DOT:
-        room[len(vector)] = max(-1e16, extra * space.scale - space.center[len(vector)])
+        last = extra * space.scale - space.center[len(vector)]
+        room[len(vector)] = min(max(-1e16, last), 1e16)
     _rotate(space, room)
 
 
@@ -135,8 +133,7 @@ def kth_distance(space: Space, query: Query) -> float:
     elif space.metric == DOT:
         length = math.sqrt(max(query.squared_length, 1e-100))
         distance = 2 * space.ceiling * (space.ceiling - (1 - distance) / length)
-    margin = 1.0 if query.top.size == query.top.k else _RADIUS_MARGIN
-    return distance * space.scale * space.scale * margin
+    return distance * space.scale * space.scale
 
 
 @kernel
