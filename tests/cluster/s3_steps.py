@@ -139,6 +139,22 @@ def test_racing_writers_lose_nothing_and_see_each_other_at_once(machine, url):
     assert_sound(url)
 
 
+def test_a_connection_that_the_store_closed_after_a_refusal_fails_no_request(machine):
+    storage = storage_of(machine())
+
+    def ask(number):
+        with storage.try_lock("any") as taken:
+            assert not taken
+        # One refusal straight after another meets the connection as it is being closed.
+        for _ in range(10):
+            assert storage._put("taken", b"second", "create") is None
+        storage.create(f"new-{number}", b"content")
+
+    storage.create("taken", b"first")
+    with storage.lock("any", Call()), ThreadPoolExecutor(3) as pool:
+        list(pool.map(ask, range(30)))
+
+
 def test_with_no_leases_at_all_every_acknowledged_write_still_counts(machine, url, monkeypatch):
     machine().create_collection("docs", passages([0]), key="id", indexes=TEXT)
     monkeypatch.setattr(Bucket, "lock", lambda *_: nullcontext())
@@ -220,13 +236,12 @@ def test_the_store_going_away_in_a_commit_loses_nothing(machine, minio, url, mon
     assert_sound(url)
 
 
-def test_a_commit_whose_answer_was_lost_is_not_taken_for_anothers(machine, monkeypatch):
+def test_a_lease_or_commit_whose_answer_was_lost_is_not_taken_for_anothers(machine, monkeypatch):
     db = machine()
     docs, storage = db.create_collection("docs", passages([1]), key="id"), storage_of(db)
-    monkeypatch.setattr(
-        storage, "create", lambda *put: [Bucket.create(storage, *put) for _ in "12"]
-    )
-    assert (docs.upsert(passages([2])), docs.count()) == (1, 2)
+    monkeypatch.setattr(bucket, "_LEASE_SECONDS", 3_600)
+    monkeypatch.setattr(storage, "_put", lambda *put: [Bucket._put(storage, *put) for _ in "12"][1])
+    assert (docs.upsert(passages([2]), timeout=300), docs.count()) == (1, 2)
 
 
 def test_staleness_is_bounded_and_never_hides_a_servers_own_writes(machine):

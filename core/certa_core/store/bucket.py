@@ -8,16 +8,18 @@ import errno
 import os
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
+from typing import Any, TypeVar
 
 import pyarrow as pa
 from obstore.exceptions import (
     AlreadyExistsError,
     BaseError,
+    GenericError,
     PermissionDeniedError,
     PreconditionError,
     UnauthenticatedError,
@@ -26,17 +28,18 @@ from obstore.store import S3Store
 
 from certa_core.store.diskcache import DiskCache
 from certa_core.store.folder import Folder
-from certa_core.store.storage import new_id, polling_lock
+from certa_core.store.storage import UNCERTAIN, new_id, polling_lock
 from certa_model.call import Call
 
 # A holder renews its lease several times in this span, so only a dead or stalled one loses it.
 _LEASE_SECONDS = 15.0
 _LONGEST_LEASE_PAUSE_SECONDS = 0.05
-# The library's default is three minutes of retries, which no caller of a search would wait for.
-_RETRY_SECONDS = 5
+_RETRY_PAUSES_SECONDS = (0, 0.01, 0.05, 0.2, 0.6)
 _SILENCE_SECONDS = 30
 _LONGEST_TRANSFER = timedelta(hours=6)
 _UPLOADS_AT_ONCE = 8
+
+_T = TypeVar("_T")
 
 
 class _Clock:
@@ -63,17 +66,9 @@ class Bucket:
         self._local = Folder(local_folder)
         self._cache = DiskCache(self._local, cache_bytes)
         self._guard = threading.Lock()
-        with _as_os_errors():
-            self._store = S3Store.from_url(
-                self.location,
-                client_options={
-                    # Giving any option here hides this variable from the library.
-                    "allow_http": os.environ.get("AWS_ALLOW_HTTP") == "true",
-                    "timeout": _LONGEST_TRANSFER,
-                    "read_timeout": timedelta(seconds=_SILENCE_SECONDS),
-                },
-                retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=_RETRY_SECONDS)},
-            )
+        # Small requests are retried by `_request`. The library can resume a transfer part way.
+        self._store = _connect(self.location, timedelta(seconds=_SILENCE_SECONDS), retries=0)
+        self._transfers = _connect(self.location, _LONGEST_TRANSFER, retries=5)
 
     def announce(self, slot: int) -> int:
         with self._guard:
@@ -82,14 +77,13 @@ class Bucket:
         return -1
 
     def read(self, name: str) -> bytes:
-        with _as_os_errors():
-            return bytes(self._store.get(name).bytes())
+        return self._get(name)[0]
 
     def map(self, name: str) -> pa.Buffer:
         if self._local.is_staged(name):
             return self._local.map(name)
         with _as_os_errors():
-            return self._cache.map(self._url(name), lambda: self._store.get(name).stream())
+            return self._cache.map(self._url(name), lambda: self._transfers.get(name).stream())
 
     def distrust(self, name: str) -> None:
         self._cache.discard(self._url(name))
@@ -102,41 +96,37 @@ class Bucket:
         return True
 
     def list(self, folder: str, after: str = "") -> list[str]:
-        with _as_os_errors():
-            if after:
-                objects = self._store.list(folder, offset=f"{folder}/{after}").collect()
-                names = [found["path"] for found in objects]
-            else:
-                listing = self._store.list_with_delimiter(folder)
-                names = [*listing["common_prefixes"], *(o["path"] for o in listing["objects"])]
+        if after:
+            offset = f"{folder}/{after}"
+            objects = _request(lambda: self._store.list(folder, offset=offset).collect())
+            names = [found["path"] for found in objects]
+        else:
+            listing = _request(lambda: self._store.list_with_delimiter(folder))
+            names = [*listing["common_prefixes"], *(o["path"] for o in listing["objects"])]
         return [name.rpartition("/")[2] for name in names]
 
     def modified(self, name: str) -> float:
-        with _as_os_errors():
-            return self._store.head(name)["last_modified"].timestamp()
+        return _request(lambda: self._store.head(name))["last_modified"].timestamp()
 
     def touch(self, name: str) -> None:
-        with _as_os_errors():
-            found = self._store.get(name)
-            # Conditional, so that it cannot bring back an object that was removed meanwhile.
-            tag = found.meta["e_tag"]
-            try:
-                self._store.put(name, found.bytes(), mode={"e_tag": tag})
-            except PreconditionError:
-                self._store.head(name)
+        content, found = self._get(name)
+        # Conditional, so that it cannot bring back an object that was removed meanwhile.
+        if not self._put(name, content, {"e_tag": found["e_tag"]}):
+            self.modified(name)
 
     def create(self, name: str, content: bytes) -> None:
-        with _as_os_errors():
-            try:
-                self._store.put(name, content, mode="create")
-            except AlreadyExistsError:
-                # A retry meets its own first try, if only the answer to that was lost.
-                if self.read(name) != content:
-                    raise FileExistsError(errno.EEXIST, "another writer came first") from None
-            except BaseError as error:
-                raise OSError(
-                    f"the write may or may not have been made, but not in part: {_brief(error)}"
-                ) from error
+        try:
+            # A retry meets its own first try, if only the answer to that was lost.
+            if self._put(name, content, "create") or self.read(name) == content:
+                return
+        except FileNotFoundError:
+            # AWS also refuses a PUT while another to that name is still under way.
+            pass
+        except PermissionError:
+            raise
+        except OSError as error:
+            raise OSError(f"{UNCERTAIN}: {error}") from error
+        raise FileExistsError(errno.EEXIST, "another writer came first")
 
     def stage(self) -> tuple[str, Path]:
         return self._local.stage()
@@ -145,7 +135,7 @@ class Bucket:
         def upload(staged: str) -> None:
             path = Path(self._local.location, staged)
             with _as_os_errors():
-                self._store.put(renames[staged], path)
+                self._transfers.put(renames[staged], path)
             self._cache.keep(self._url(renames[staged]), path)
 
         with ThreadPoolExecutor(_UPLOADS_AT_ONCE, "certa-upload") as pool:
@@ -156,11 +146,11 @@ class Bucket:
         if self._local.is_staged(name):
             self._local.remove(name)
             return
-        with _as_os_errors():
-            is_file = "." in name.rpartition("/")[2]
+        names = [name]
+        if "." not in name.rpartition("/")[2]:
             # In the order of their names, so a collection loses its data before its manifests.
-            names = [name] if is_file else [o["path"] for o in self._store.list(name).collect()]
-            self._store.delete(names)
+            names = [found["path"] for found in _request(lambda: self._store.list(name).collect())]
+        _request(lambda: self._store.delete(names))
         for removed in names:
             self._cache.discard(self._url(removed))
 
@@ -172,12 +162,12 @@ class Bucket:
 
     @contextmanager
     def try_lock(self, name: str) -> Iterator[bool]:
-        lease = f"leases/{name}.lease"
+        lease, holder = f"leases/{name}.lease", new_id().encode()
         with ExitStack() as held:
-            if tag := self._take_lease(lease):
+            if tag := self._take_lease(lease, holder):
                 released = threading.Event()
                 renewer = threading.Thread(
-                    target=self._renew, args=(lease, tag, released), name="certa-lease", daemon=True
+                    target=self._renew, args=(lease, holder, tag, released), daemon=True
                 )
                 renewer.start()
                 held.callback(self._release, lease)
@@ -191,28 +181,76 @@ class Bucket:
     def _url(self, name: str) -> str:
         return f"{self.location}/{name}"
 
-    def _take_lease(self, lease: str) -> str | None:
-        with _as_os_errors():
-            with suppress(AlreadyExistsError):
-                return self._store.put(lease, new_id().encode(), mode="create")["e_tag"]
-            with suppress(FileNotFoundError, PreconditionError):
-                found = self._store.head(lease)
-                if time.time() - found["last_modified"].timestamp() > _LEASE_SECONDS:
-                    return self._replace(lease, found["e_tag"])
+    def _get(self, name: str) -> tuple[bytes, Mapping[str, Any]]:
+        def get() -> tuple[bytes, Mapping[str, Any]]:
+            answer = self._store.get(name)
+            found = answer.meta
+            return bytes(answer.bytes()), found
+
+        return _request(get)
+
+    def _put(self, name: str, content: bytes, condition: Any) -> str | None:
+        """Return the object's tag, or None if the condition did not hold."""
+
+        def put() -> str | None:
+            with suppress(AlreadyExistsError, PreconditionError):
+                return self._store.put(name, content, mode=condition)["e_tag"]
+            return None
+
+        return _request(put)
+
+    def _take_lease(self, lease: str, holder: bytes) -> str | None:
+        if tag := self._put(lease, holder, "create"):
+            return tag
+        with suppress(FileNotFoundError):
+            content, found = self._get(lease)
+            age = time.time() - found["last_modified"].timestamp()
+            # It is this writer's own if the answer to a first try was lost.
+            if content == holder or age > _LEASE_SECONDS:
+                return self._put(lease, holder, {"e_tag": found["e_tag"]})
         return None
 
-    def _renew(self, lease: str, tag: str | None, released: threading.Event) -> None:
+    def _renew(self, lease: str, holder: bytes, tag: str, released: threading.Event) -> None:
         while not released.wait(_LEASE_SECONDS / 5):
-            with suppress(BaseError, FileNotFoundError):
-                tag = self._replace(lease, tag)
-
-    def _replace(self, lease: str, tag: str | None) -> str | None:
-        return self._store.put(lease, new_id().encode(), mode={"e_tag": tag})["e_tag"]
+            with suppress(OSError):
+                tag = self._put(lease, holder, {"e_tag": tag}) or tag
 
     def _release(self, lease: str) -> None:
         # If this fails, the lease runs out instead.
-        with suppress(BaseError, FileNotFoundError):
-            self._store.delete(lease)
+        with suppress(OSError):
+            _request(lambda: self._store.delete(lease))
+
+
+def _connect(url: str, timeout: timedelta, retries: int) -> S3Store:
+    with _as_os_errors():
+        return S3Store.from_url(
+            url,
+            client_options={
+                # Giving any option here hides this variable from the library.
+                "allow_http": os.environ.get("AWS_ALLOW_HTTP") == "true",
+                "timeout": timeout,
+                "read_timeout": timedelta(seconds=_SILENCE_SECONDS),
+            },
+            retry_config={"max_retries": retries},
+        )
+
+
+def _request(send: Callable[[], _T]) -> _T:
+    """Make a request that is safe to repeat, until it is answered or the store has been silent.
+
+    The library never repeats a conditional PUT whose connection was reset. But a store may close
+    a connection unannounced, as MinIO does after each condition that fails.
+    """
+    give_up = time.monotonic() + _SILENCE_SECONDS
+    with _as_os_errors():
+        for pause in _RETRY_PAUSES_SECONDS:
+            try:
+                return send()
+            except GenericError:
+                if time.monotonic() >= give_up:
+                    raise
+            time.sleep(pause)
+        return send()
 
 
 @contextmanager

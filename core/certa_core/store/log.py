@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from certa_core.store import container
-from certa_core.store.storage import Storage, new_id
+from certa_core.store.storage import UNCERTAIN, Storage, new_id
 
 _DIGITS = 12
 
@@ -74,7 +74,7 @@ class Log:
             cause = "this writer stalled and others overtook it"
         except OSError as error:
             cause = str(error)
-        raise OSError(f"the write may or may not have been made, but not in part: {cause}")
+        raise OSError(f"{UNCERTAIN}: {cause}")
 
     def _highest_listed(self, known: Record | None) -> Record | None:
         """Look past any gap, since what a stalled writer left in one was never in force."""

@@ -16,6 +16,7 @@ from certa_model.errors import FailedPrecondition, ResourceExhausted, Unavailabl
 # The catalog announces its changes in slot 0, and collections share the others by their ids.
 CHANGE_SLOTS = 512
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+UNCERTAIN = "the write may or may not have been made, but not in part"
 
 
 class Changes(Protocol):
