@@ -6,7 +6,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
-from certa_client import Hybrid, InvalidArgument, Nearest, TextIndex
+from certa_client import Hybrid, Nearest, TextIndex
 
 SCHEMA = pa.schema(
     {
@@ -78,5 +78,5 @@ def test_facets_of_times_lose_no_count(db, name):
     rows = db.create_collection(name, pa.table({"fine": fine, "endless": endless}))
     counts = rows.search(facets=["fine"], select=[]).facets["fine"]
     assert [(moment.microsecond, count) for moment, count in counts.items()] == [(0, 2), (1, 1)]
-    with pytest.raises(InvalidArgument, match=r"endless.*9999"):
-        rows.search(facets=["endless"], select=[])
+    counts = rows.search(facets=["endless"], select=[]).facets["endless"]
+    assert counts == {datetime.date(1970, 1, 1): 2, "+5881580-07-11": 1}

@@ -15,7 +15,7 @@ from certa_core.native.bits import bit_at, lowest_one
 from certa_core.native.compiler import kernel
 from certa_core.native.layout import Span, i32, u64
 from certa_core.snapshot import Snapshot
-from certa_model.errors import InvalidArgument
+from certa_model.values import in_microseconds, python_values
 
 
 def count_values(
@@ -38,19 +38,9 @@ def count_values(
         keys, counts = _merged([(pa.array(keys.to_numpy() // 1_000), counts)])
     present = np.flatnonzero(counts)
     chosen = present[np.argsort(-counts[present], kind="stable")[:most]]
-    scale = Times(_in_microseconds(column.scale.type)) if is_fine else column.scale
-    try:
-        values = scale.values(keys.take(chosen)).to_pylist()
-    except OverflowError:
-        raise InvalidArgument(
-            f"cannot count by {column.name}, which has dates outside the years 1 to 9999; "
-            "leave them out with a filter"
-        ) from None
+    scale = Times(in_microseconds(column.scale.type)) if is_fine else column.scale
+    values = python_values(scale.values(keys.take(chosen)))
     return list(zip(values, counts[chosen].tolist(), strict=True))
-
-
-def _in_microseconds(kind: pa.DataType) -> pa.DataType:
-    return pa.time64("us") if pa.types.is_time(kind) else pa.timestamp("us", kind.tz)
 
 
 def _segment_counts(index: ColumnIndex, bitmap: Bitmap | None) -> NDArray[np.int32]:
