@@ -33,9 +33,9 @@ from certa_model.results import Results
 DEFAULT_NEAREST_DEPTH = 1_000
 DEFAULT_HYBRID_DEPTH = 100
 
-# Fingerprint, depth, score and whether the key is a string. The snapshot, a newline and the
+# Fingerprint, depth, lead, score and whether the key is a string. The snapshot, a newline and the
 # key follow, then a checksum.
-_HEAD = struct.Struct("<16sHf?")
+_HEAD = struct.Struct("<16sHHf?")
 _CHECKSUM_BYTES = 4
 _LONGEST_REMEMBERED = 4_096
 _FIELDS = {
@@ -48,6 +48,8 @@ class Cursor(NamedTuple):
     snapshot: str
     fingerprint: bytes
     depth: int
+    # How many hits at the top of a Nearest's ranking come from a search for that many alone.
+    lead: int
     # The last hit of the page.
     score: float
     key: int | str
@@ -59,11 +61,11 @@ def make_cursor(results: Results, index: int, query: Query, options: SearchOptio
     if end == results.offsets[index]:
         return None
     if options.after is None:
-        digest, depth = fingerprint(query, options), first_depth(query, options)
+        digest, (depth, lead) = fingerprint(query, options), first_extent(query, options)
     else:
-        _, digest, depth, _, _ = read_cursor(options.after)
+        _, digest, depth, lead, _, _ = read_cursor(options.after)
     score, key = results.scores.item(end - 1), results.keys.item(end - 1)
-    body = _HEAD.pack(digest, depth, score, isinstance(key, str))
+    body = _HEAD.pack(digest, depth, lead, score, isinstance(key, str))
     body += f"{results.snapshot}\n{key}".encode()
     return base64.urlsafe_b64encode(body + _checksum(body)).rstrip(b"=").decode()
 
@@ -76,13 +78,14 @@ def read_cursor(text: object) -> Cursor:
     return _decode(text) if len(text) <= _LONGEST_REMEMBERED else _decode.__wrapped__(text)
 
 
-def first_depth(query: Query, options: SearchOptions) -> int:
-    """Return the depth that a first page fixes, or 0 for a Nearest that deepens as it is read."""
+def first_extent(query: Query, options: SearchOptions) -> tuple[int, int]:
+    """Return the depth and the lead that a first page fixes."""
+    if options.depth is not None:
+        return int(options.depth), 0
+    k = int(options.k)
     if isinstance(query, Hybrid):
-        return int(options.depth or max(DEFAULT_HYBRID_DEPTH, options.k))
-    if options.total or options.facets or options.sort is not None:
-        return int(options.depth or max(DEFAULT_NEAREST_DEPTH, options.k))
-    return int(options.depth or 0)
+        return max(DEFAULT_HYBRID_DEPTH, k), 0
+    return max(DEFAULT_NEAREST_DEPTH, k), k if options.sort is options.group_by is None else 0
 
 
 def fingerprint(query: Query, options: SearchOptions) -> bytes:
@@ -145,10 +148,10 @@ def _decode(text: str) -> Cursor:
     try:
         data = base64.urlsafe_b64decode(text + "==")
         body = data[:-_CHECKSUM_BYTES]
-        digest, depth, score, is_text = _HEAD.unpack_from(body)
+        digest, depth, lead, score, is_text = _HEAD.unpack_from(body)
         snapshot, key = body[_HEAD.size :].decode().split("\n", 1)
-        if data[-_CHECKSUM_BYTES:] == _checksum(body) and depth <= limits.MAX_K:
-            return Cursor(snapshot, digest, depth, score, key if is_text else int(key))
+        if data[-_CHECKSUM_BYTES:] == _checksum(body) and max(lead, 1) <= depth <= limits.MAX_K:
+            return Cursor(snapshot, digest, depth, lead, score, key if is_text else int(key))
     except (ValueError, struct.error):
         pass
     raise _damaged()

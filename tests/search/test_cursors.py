@@ -82,11 +82,15 @@ def test_pages_of_an_approximate_search_are_one_ordered_ranking(embedded_db, nam
     )
     cloud = embedded_db.create_collection(name, rows, "id", [VectorIndex("v")])
     query = Nearest(np.ones(24), "v", recall=0.5)
-    found = every_page(cloud, query, 50, select=[])
-    assert found == sorted(set(found), key=lambda hit: hit[::-1])
-    assert 900 <= len(found) <= 1_100
-    after_first = cloud.search(query, 50).cursor
-    assert pairs(cloud.search(query, 2_000, select=[], after=after_first)) == found[50:]
+    first, deep = (pairs(cloud.search(query, k, select=[])) for k in (50, 1_000))
+    later = [hit for hit in deep if hit[::-1] > first[-1][::-1]]
+    ranking = (first + later)[:1_000]
+    assert first != deep[:50], "the search must be approximate"
+    assert ranking == sorted(set(ranking), key=lambda hit: hit[::-1])
+    assert every_page(cloud, query, 50, select=[]) == ranking
+    assert every_page(cloud, query, 50, select=[], total=True) == ranking
+    rest = cloud.search(query, 2_000, select=[], total=True, after=cloud.search(query, 50).cursor)
+    assert (pairs(rest), rest.total) == (ranking[50:], len(ranking))
     sliced = every_page(cloud, query, 30, select=[], depth=200)
     assert [key for key, _ in sliced] == cloud.search(query, 200, select=[]).keys.tolist()
 

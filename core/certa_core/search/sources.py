@@ -16,7 +16,7 @@ from certa_core.search.query_string import without_strings
 from certa_core.search.searcher import searcher_of
 from certa_core.snapshot import Snapshot
 from certa_model.call import Call
-from certa_model.cursor import DEFAULT_NEAREST_DEPTH, Cursor, first_depth
+from certa_model.cursor import Cursor, first_extent
 from certa_model.errors import Internal
 from certa_model.indexes import VectorIndex
 from certa_model.limits import MAX_HYBRID_LEGS
@@ -39,7 +39,6 @@ from certa_model.results import Explanation
 _READ_AHEAD_BYTES = 8 << 20
 # Most of a later page's cost is getting past the earlier ones, so several are found at a time.
 _PAGES_AHEAD, _MOST_HITS_AHEAD = 10, 1_000
-_SECOND_STAGE = 100
 _LEGS = frozenset((Match, Phrase, MultiMatch, Bool, Boost, str, Nearest))
 
 
@@ -92,8 +91,10 @@ class Source:
         return explained
 
     @property
-    def _depth(self) -> int:
-        return self.cursor.depth if self.cursor else first_depth(self.query, self.options)
+    def _extent(self) -> tuple[int, int]:
+        """The depth and the lead of the ranking."""
+        cursor = self.cursor
+        return (cursor.depth, cursor.lead) if cursor else first_extent(self.query, self.options)
 
 
 class TextSource(Source):
@@ -134,47 +135,50 @@ class TextSource(Source):
 
 
 class NearestSource(Source):
-    """With no depth given, the search deepens in stages, since few are read far.
+    """Pages are slices of one ranking: its lead, then what a search to its depth finds after that.
 
-    The first page is a search for k alone. Each later stage goes on from the last hit of the one
-    before, so distances never fall and no row repeats, even where that one missed a neighbour.
+    Most first pages are never continued, and this lets them be a search for k rows alone.
     """
 
     def rank(self, k: int, mask: RowMask, after: Position | None) -> Page:
-        if depth := self._depth:
-            return continue_page(self._nearest(depth), k, after, ascending=True)
-        if self.cursor is None and self.options.group_by is None:
-            return self._nearest(k)
-        near = self._nearest(_SECOND_STAGE)
-        page = continue_page(near, k, after, ascending=True)
-        if len(page.keys) == k or len(near.keys) < _SECOND_STAGE:
-            return page
-        if len(page.keys):
-            after = page.scores.item(-1), page.keys.item(-1)
-        far = self._nearest(DEFAULT_NEAREST_DEPTH)
-        return join_pages([page, continue_page(far, k - len(page.keys), after, ascending=True)])
+        if self.cursor is None and self._extent[1]:
+            return self._lead
+        return continue_page(self._whole, k, after, ascending=True)
 
     def explain(self, page: Page) -> list[Explanation]:
         return self._explain(self.query, page.addresses, page.scores.tolist())
 
     @lazy
     def matches(self) -> Matches:
-        whole = self._nearest(self._depth or DEFAULT_NEAREST_DEPTH)
-        return ScoredMatches(self.snapshot, (whole.addresses, whole.scores))
+        return ScoredMatches(self.snapshot, (self._whole.addresses, self._whole.scores))
 
     @lazy
-    def _known(self) -> BoundedCache[Page]:
-        """A first page shares nothing with other requests: most are never continued."""
-        return _read_ahead(self.snapshot) if self.cursor else BoundedCache(_READ_AHEAD_BYTES)
+    def _whole(self) -> Page:
+        if self.cursor is None:
+            return self._ranking()
+        known, key = _read_ahead(self.snapshot), (self.cursor.fingerprint, self._extent)
+        if (whole := known.get(key)) is None:
+            whole = self._ranking()
+            known.put(key, whole, _size(whole))
+        return whole
+
+    def _ranking(self) -> Page:
+        depth, lead = self._extent
+        if lead == 0:
+            return self._nearest(depth)
+        if lead == depth or len(self._lead.keys) < lead:
+            return self._lead
+        last = self._lead.scores.item(-1), self._lead.keys.item(-1)
+        rest = continue_page(self._nearest(depth), depth - lead, last, ascending=True)
+        return join_pages([self._lead, rest])
+
+    @lazy
+    def _lead(self) -> Page:
+        return self._nearest(self._extent[1])
 
     def _nearest(self, k: int) -> Page:
-        key = self.cursor and self.cursor.fingerprint, k
-        if (page := self._known.get(key)) is None:
-            page = page_of(
-                self.searcher.search_vectors(self.snapshot, [self.query], k, self.mask, self.call)
-            )
-            self._known.put(key, page, _size(page))
-        return page
+        search = self.searcher.search_vectors
+        return page_of(search(self.snapshot, [self.query], k, self.mask, self.call))
 
 
 class HybridSource(Source):
@@ -209,7 +213,7 @@ class HybridSource(Source):
 
     @lazy
     def fusion(self) -> Fusion:
-        depth, pages = self._depth, []
+        depth, pages = self._extent[0], []
         for leg in self.legs:
             run: Any = (
                 self.searcher.search_vectors
