@@ -226,20 +226,22 @@ class Collection:
         from certa_client.embedding.rows import embed_rows, embedding_indexes
         from certa_client.loading import Expected, is_in_memory, open_rows
 
-        # Most writes need nothing but their rows, and are spared a second call. A collection that
-        # embeds text refuses rows that come without their vectors, and they are sent again below.
+        # Most writes need nothing but their rows, and are spared a second call. The service refuses
+        # rows that lack their vectors or spell a column otherwise, and they are sent again below.
+        refusal = None
         if is_in_memory(data) and not self._embeds_text:
-            try:
-                with open_rows(data, Expected(None, []), call) as rows:
+            with open_rows(data, Expected(None, []), call) as rows:
+                try:
                     return write(self.name, rows, call)
-            except FailedPrecondition:
-                described = self._service.describe(self.name, call).indexes
-                if not embedding_indexes(one.index for one in described):
-                    raise
+                except (FailedPrecondition, InvalidArgument) as error:
+                    refusal, names = error, rows.schema.names
         description = self._service.describe(self.name, call)
         indexes = [one.index for one in description.indexes]
         self._embeds_text = bool(embedding_indexes(indexes))
-        with open_rows(data, Expected(description.key, indexes, description.schema), call) as rows:
+        expected = Expected(description.key, indexes, description.schema)
+        if refusal and not self._embeds_text and expected.spell(names) == names:
+            raise refusal
+        with open_rows(data, expected, call) as rows:
             return write(self.name, embed_rows(rows, indexes, call), call)
 
 

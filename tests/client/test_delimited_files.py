@@ -45,6 +45,8 @@ SAVED_AS = {
     "title from a spreadsheet": "Stock list, March;;;\n;;;\n" + separated_by(";"),
     "title with a comma, and tabs": "Stock list, March\n" + separated_by("\t"),
     "title with commas, and semicolons": "Stock, March 3, 2024\nA|B\n\n" + separated_by(";"),
+    "title with the delimiter": "Stock list, March\n" + CLEAN,
+    "title that names a column": "ID\n" + CLEAN,
     "padded header": CLEAN.replace("id,name,price", " ID , name ,price "),
     "spaces after separators": separated_by(", "),
     "empty last column": CLEAN.replace("code\n", "code,\n")
@@ -80,7 +82,8 @@ def test_compressed_files_load(load, file_name, compress):
         (["9007199254740993", ""], [9007199254740993, None]),
         (["9923372036854775807", "1"], [9923372036854775807, 1]),
         (["123456789012345678901", "1"], ["123456789012345678901", "1"]),
-        (["9007199254740993", "0.5"], ["9007199254740993", "0.5"]),
+        (["12", "13", "A-7"], ["12", "13", "A-7"]),
+        (["1984", "Dune"], ["1984", "Dune"]),
         (["0.5", "n/a", "1.234"], [0.5, None, 1.234]),
         (["NA", "DE"], ["NA", "DE"]),
         (["NA", "NA"], ["NA", "NA"]),
@@ -115,9 +118,14 @@ def test_a_type_that_shows_late_applies_to_the_whole_column(load):
         ("id,name\n1,a\n2\n", "line 3: the row has 1 field,"),
         ('id,name\n1,"a\n2,b\n3,"c"\n4,d\n', "line 2: a quoted field is not closed"),
         ('id,name\n1,a\n2,"b\n', "line 3: a quoted field is not closed"),
-        ("Exported,today\nid,name,size\n1,a,2\n", "line 2: .*--skip-rows"),
+        ("Exported,today,by,me\nid,name,size\n1,a,2\n", "line 2: .*--skip-rows"),
+        ("id,price\n1,2.5\n2,3\n3,$12\n", "line 4, column 'price': '.12' .*--type price:string"),
+        ("id,stock\n1,unknown\n2,3\n3,4\n", "line 2, column 'stock': 'unknown' .*--type"),
+        ("id,weight\n1,2\n2,3\n3,5kg\n", "line 4, column 'weight': '5kg'"),
+        ("id,stock\n1,2\n2,3\nTotal,5\n", "line 4, column 'id': 'Total' .*--type id:string"),
+        ("id,day\n1,2024-03-01\n2,2024-03-02\n3,soon\n", "line 4, column 'day': 'soon'"),
         ("id;name\n1\n2;a, b, c\n3;d, e, f\n", "line 2: the row has 1 field,"),
-        ("id\na\nb, c\n", "line 3: the row has 2 fields"),
+        ("id,n\n1,0.5\n2,9007199254740993\n", "line 3, column 'n': .*--type n:string"),
         ("id,,size\n1,a,2\n", "column 2 has values but no name"),
         ("id;price\n1;3\n2;12,5\n", "line 3, column 'price': '12,5' .*--decimal"),
         ("id;price\n1;950\n2;1.234\n", "line 3, column 'price': '1.234' .*--decimal"),
@@ -136,7 +144,7 @@ def test_a_doubtful_file_is_refused_with_its_cause(load, embedded_db, name, cont
 
 
 def test_rows_too_long_for_the_first_memory_limit_still_load(load, monkeypatch):
-    monkeypatch.setattr("certa_client.loading.delimited._FIRST_MEMORY_LIMIT_MIB", 8)
+    monkeypatch.setattr("certa_client.loading.delimited._MEMORY_LIMITS_MIB", (8, 256))
     assert load(CLEAN) == ROWS
 
 
@@ -153,6 +161,17 @@ def test_quoted_text_full_of_other_delimiters_stays_whole(load, delimiter, lines
 def test_commas_in_unquoted_prose_are_not_taken_for_delimiters(load, delimiter, texts):
     rows = "".join(f"{key}{delimiter}{text}\n" for key, text in enumerate(texts))
     assert [row["text"] for row in load(f"id{delimiter}text\n{rows}")] == texts
+
+
+def test_quoted_lines_that_look_like_rows_stay_in_their_cell(load, monkeypatch):
+    monkeypatch.setattr("certa_client.loading.delimited._MAX_ROW_BYTES", 1 << 16)
+    text = "2,b\n" * 500 + "3,c"
+    rows = load("id,text\n" + "".join(f'{key},"{text}"\n' for key in range(300)))
+    assert rows == [{"id": key, "text": text} for key in range(300)]
+
+
+def test_dates_can_be_keys(load):
+    assert load("id\n2024-03-01\n2024-03-02\n") == [{"id": "2024-03-01"}, {"id": "2024-03-02"}]
 
 
 def test_a_truncated_archive_is_refused(load):
@@ -180,15 +199,45 @@ def test_each_option_settles_its_doubt(load, content, options, value):
     assert load(content, **options) == [{"id": 1, "value": value}]
 
 
-def test_a_file_of_one_column_keeps_its_commas(load):
-    rows = load('text\n"one, two"\nthree\n', key=None)
-    assert [row["text"] for row in rows] == ["one, two", "three"]
+@pytest.mark.parametrize(
+    "texts",
+    [["one, two", "three, four"], ["one", "two, three, four", "five; six"], ["a, text", "b, c"]],
+)
+@pytest.mark.parametrize("key", [None, "text"])
+@pytest.mark.parametrize("quote", ["", '"'])
+def test_a_file_of_one_column_keeps_its_commas(load, texts, key, quote):
+    rows = load("text\n" + "".join(f"{quote}{text}{quote}\n" for text in texts), key=key)
+    assert sorted(row["text"] for row in rows) == sorted(texts)
+
+
+def test_what_may_be_a_title_or_a_lone_column_is_not_guessed(load):
+    content = "tags\nred,blue\ngreen,black\n"
+    with pytest.raises(InvalidArgument, match="--skip-rows 1 for a title, or --skip-rows 0"):
+        load(content, key=None)
+    rows = load(content, key=None, skip_rows=0)
+    assert [row["tags"] for row in rows] == ["red,blue", "green,black"]
+
+
+@pytest.mark.parametrize("title", ["Stock\n", "Stock\n\n", "Stock;\n", "Stock\nMarch\n"])
+def test_a_title_is_passed_over_when_no_name_is_known(load, title):
+    rows = load(f"{title}name;size\na, b, c;2\n", key=None)
+    assert rows == [{"_row_id": 0, "name": "a, b, c", "size": 2}]
+
+
+def test_an_odd_value_late_among_numbers_is_named_and_can_be_kept(load):
+    content = "id,price\n" + "".join(f"{key},1.50\n" for key in range(4_096)) + "4096,ask\n"
+    with pytest.raises(InvalidArgument, match=r"line 4098, column 'price': 'ask' .*price:string"):
+        load(content)
+    assert [row["price"] for row in load(content, types={"price": "string"})[-2:]] == [
+        "1.50",
+        "ask",
+    ]
 
 
 def test_later_files_take_the_names_and_types_of_the_collection(db, name, tmp_path):
     rows = db.create_collection(name, [{"id": 7, "code": "A7"}], "id")
     path = tmp_path / "more.csv"
-    path.write_text("ID,Code\n8,12\n")
+    path.write_text("ID, Code \n8.0,12\n")
     rows.upsert(path)
     assert rows.get([8]).to_pylist() == [{"id": 8, "code": "12"}]
     path.write_text("id,code\n9,a\n007,b\n")

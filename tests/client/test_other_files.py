@@ -111,6 +111,20 @@ def test_a_json_number_is_not_taken_for_a_date_or_a_truth(embedded_db, name, tmp
     assert stored(rows) == [first, {"id": 2, "day": date(2024, 3, 2), "sold": True, "code": "12"}]
 
 
+def test_a_json_column_of_numbers_and_strings_can_be_kept_as_text(embedded_db, name, tmp_path):
+    path = tmp_path / "rows.jsonl"
+    path.write_text(json_lines([{"size": 38}, {"size": "XL"}]))
+    rows = embedded_db.create_collection(name, Files(path, types={"size": "string"}))
+    assert [row["size"] for row in stored(rows)] == ["38", "XL"]
+
+
+def test_a_long_integer_inside_a_json_value_is_not_rounded(embedded_db, name, tmp_path):
+    path = tmp_path / "rows.jsonl"
+    path.write_text(json_lines([{"user": {"ids": [1]}}, {"user": {"ids": [2**63 + 1]}}]))
+    with pytest.raises(InvalidArgument, match=r"line 2: .*'user'"):
+        embedded_db.create_collection(name, path)
+
+
 def test_a_folder_of_unlike_files_becomes_one_table(db, name, tmp_path):
     (tmp_path / "a.csv").write_text("id,code,size\n1,100,1\n")
     (tmp_path / "b.csv").write_text("Code;ID\n007;2\n")

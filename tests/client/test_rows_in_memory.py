@@ -122,10 +122,13 @@ def test_the_records_of_a_frame_with_missing_text_load(embedded_db, name):
     assert rows.get([1, 2])["text"].to_pylist() == ["a", None]
 
 
-def test_a_name_in_another_case_does_not_empty_its_column(shop):
-    with pytest.raises(InvalidArgument, match="'Title', which the collection spells 'title'"):
-        shop.upsert([{"id": 3, "Title": "Pot"}])
-    assert shop.get(3)["title"].to_pylist() == ["Kettle"]
+@pytest.mark.parametrize("holder", [list, iter, pd.DataFrame])
+def test_names_in_another_case_or_padding_land_in_their_columns(shop, holder):
+    names = shop.describe().schema.names
+    shop.upsert(holder([{"ID": 3, " Title ": "Pot"}]))
+    shop.update(holder([{"id": 3, "PRICE": 7}]))
+    assert shop.get(3).to_pylist() == [{"id": 3, "title": "Pot", "shop": None, "price": 7}]
+    assert shop.describe().schema.names == names
 
 
 def test_an_unknown_search_option_is_named(shop):

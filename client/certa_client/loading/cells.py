@@ -1,6 +1,7 @@
 """Typing the cells of text files. Arrow parses them, and the whole load decides a column's type."""
 
 import json
+from bisect import bisect_left
 from collections.abc import Callable
 from datetime import datetime
 
@@ -8,37 +9,49 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from certa_client.display import type_name
 from certa_client.files import Files
+from certa_client.loading.columns import folded
 from certa_client.loading.values import CONVERSION_ERRORS
 from certa_model.errors import InvalidArgument, shown
 
-# A column takes the first type that all of its values fit, and failing that stays text.
-TIME_TYPES = (pa.date32(), pa.timestamp("us"), pa.timestamp("us", "UTC"))
-CELL_TYPES = (
+# A column takes the first type that all of its values fit.
+JSON_STRING_TYPES = (pa.date32(), pa.timestamp("us"), pa.timestamp("us", "UTC"), pa.string())
+CELL_TYPES: tuple[pa.DataType, ...] = (
     pa.int64(),
     pa.uint64(),
     pa.float64(),
     pa.bool_(),
-    *TIME_TYPES,
     pa.list_(pa.float64()),
+    *JSON_STRING_TYPES,
 )
 
 # Among numbers and dates, "n/a" and its like stand for no value. In text they are text.
 _NO_VALUE = pa.array(pyarrow.csv.ConvertOptions().null_values)
 # What would not come back from a number as it was typed: 007, +4420, 0x1F.
-_CODE = r"^(\+|-?0[0-9xX])"
-_TOO_LONG_FOR_A_FLOAT = r"^-?\d{16,}$"
+_LOST_IN_A_NUMBER = r"^(\+|-?0[0-9xX])"
+_LOST_IN_A_FLOAT = rf"{_LOST_IN_A_NUMBER}|^-?\d{{16,}}$"
+# Digits, alone or after letters. Letters after them are as often a unit or a slip.
+_CODE = r"^(\+?\d+|0[xX]\w+|\pL[\w/-]*\d\w*)$"
 
-# Forms that each country reads its own way, and the option that says how.
-_LOCAL_NUMBER = r"^-?(\d+|\d{1,3}([., \x{a0}\x{202f}]\d{3})+)([.,]\d+)?$"
-_LOCAL_DATE = r"^(\d\d?[./-]\d\d?[./-]\d{4}|\d\d?/\d\d?/\d\d|\d{4}/\d\d?/\d\d?)( \d\d?:.*)?$"
+# Numbers and dates as any country writes them, and the option that says how to read them.
+_NUMBER = r"^-?(\d+|[1-9]\d{0,2}([., \x{a0}\x{202f}]\d{3})+)([.,]\d+)?([eE][+-]?\d+)?$"
+_DATE = (
+    r"^(\d\d?[./-]\d\d?[./-]\d{4}|\d\d?/\d\d?/\d\d|\d{4}/\d\d?/\d\d?|\d{4}-\d\d-\d\d)"
+    r"([ T]\d\d?:[\d:.+-]+ ?(Z|AM|PM)?)?$"
+)
+_NUMBER_HINT = "if it has a local decimal or thousands mark, pass --decimal , or --decimal ."
+_DATE_HINT = "if it is a date in a local order, pass --date-format, such as %d/%m/%Y or %m/%d/%Y"
 # Where semicolons part the fields, 1.234 is as likely a thousand and more.
 _THOUSANDS = r"^-?(\d+|[1-9]\d{0,2}\.\d{3})$"
-_NUMBER_HINT = "has a local decimal or thousands mark; pass --decimal , or --decimal ."
-_DATE_HINT = "is a date in a local order; pass --date-format, such as %d/%m/%Y or %m/%d/%Y"
 
 # Names the file and line at which a column holds a value.
 Locate = Callable[[str, str], str]
+
+
+def asked_type(files: Files, name: str) -> str | None:
+    """Return the name of the type that the caller gives a column."""
+    return {folded(column): alias for column, alias in files.types.items()}.get(folded(name))
 
 
 class TextColumn:
@@ -48,46 +61,36 @@ class TextColumn:
         self._name = name
         self._files = files
         self._types = list(types)
-        self._is_fixed = len(types) == 1
-        self._has_values = False
-        self._points_may_group = files.decimal is None
         self._has_text = False
+        self._first_values = pa.array([], pa.string())
         # Only the caller may ask for 007 to be read as 7.
-        self._keeps_codes = name.casefold() not in map(str.casefold, files.types)
-        is_open = types == CELL_TYPES
-        self._local_forms = (
-            {_LOCAL_NUMBER: _NUMBER_HINT, _LOCAL_DATE: _DATE_HINT} if is_open else {}
-        )
-        self._doubt: tuple[Locate, str] | None = None
+        self._keeps_codes = asked_type(files, name) is None
+        self._is_stated = len(types) == 1
 
-    def observe(self, cells: pa.Array, locate: Locate, may_group_by_points: bool = False) -> None:
+    def observe(self, cells: pa.Array, locate: Locate, delimiter: str | None = None) -> None:
+        """Take some more values, which came from JSON strings if they had no `delimiter`."""
         self._has_text |= cells.null_count < len(cells)
-        if self._is_fixed:
-            self._check(cells, locate)
-        elif (self._types or self._local_forms) and len(values := _values(cells).drop_null()):
-            self._has_values = True
-            self._types = [kind for kind in self._types if self._fits(values, kind)]
-            self._note_local_forms(values, locate)
-            if self._points_may_group:
-                self._points_may_group = may_group_by_points and _matches(
-                    values, _THOUSANDS, pc.all
-                )
+        if _is_text(self._types[0]) or not len(values := _values(cells).drop_null()):
+            return
+        fitting = [kind for kind in self._types if self._fits(values, kind)]
+        if not fitting:
+            raise self._refusal(
+                values,
+                locate,
+                f"does not fit the type {type_name(self._types[0])}; correct it, or say how it is "
+                "written with --type, --decimal or --date-format",
+            )
+        if delimiter is not None and fitting[0] != self._types[0]:
+            self._check_change(values, fitting[0], locate, delimiter)
+        self._types = fitting
+        if not len(self._first_values):
+            self._first_values = values
 
     def decide(self) -> pa.DataType:
         """Return the type, once every value has been observed."""
-        if self._is_fixed:
+        if self._is_stated or len(self._first_values):
             return self._types[0]
-        if not self._has_values:
-            return pa.string() if self._has_text else pa.null()
-        is_unread = not self._types or (self._types[0] == pa.float64() and self._points_may_group)
-        if is_unread and self._local_forms and self._doubt is not None:
-            locate, value = self._doubt
-            raise InvalidArgument(
-                f"{locate(self._name, value)}: {shown(value)} "
-                f"{next(iter(self._local_forms.values()))}, "
-                f"or --type {self._name}:string to keep it as text"
-            )
-        return self._types[0] if self._types else pa.string()
+        return pa.string() if self._has_text else pa.null()
 
     def parse(self, cells: pa.Array, kind: pa.DataType) -> pa.Array:
         if _is_text(kind):
@@ -101,11 +104,14 @@ class TextColumn:
             return self._parse_times(values, kind)
         if self._files.decimal is not None and not pa.types.is_boolean(kind):
             values = _with_decimal_point(values, self._files.decimal)
+        if self._is_stated and pa.types.is_integer(kind):
+            # pandas writes 12.0 where a column of integers has gaps.
+            values = pc.replace_substring_regex(values, r"\.0$", "")
         return values.cast(kind)
 
     def _parse_times(self, values: pa.Array, kind: pa.DataType) -> pa.Array:
         layout = self._files.date_format
-        if layout is None or _matches(values, r"^\d{4}-\d\d-\d\d", pc.all):
+        if layout is None or _count(values, r"^\d{4}-\d\d-\d\d") == len(values.drop_null()):
             return values.cast(kind)
         # Arrow's own strptime would take 31 February for a day in March.
         distinct = values.dictionary_encode()
@@ -117,13 +123,13 @@ class TextColumn:
         # Failing is slow, and the first value usually tells.
         if not (self._parses(values[:1], kind) and self._parses(values, kind)):
             return False
-        if not self._keeps_codes:
-            return True
-        if pa.types.is_floating(kind):
-            return not _matches(values, f"{_CODE}|{_TOO_LONG_FOR_A_FLOAT}", pc.any)
-        if pa.types.is_list(kind) and not self._is_fixed:
-            return _matches(values, r'^\[[^"]*\]$', pc.all)
-        return not (pa.types.is_integer(kind) and _matches(values, _CODE, pc.any))
+        if self._keeps_codes and pa.types.is_integer(kind):
+            return not _count(values, _LOST_IN_A_NUMBER)
+        if self._keeps_codes and pa.types.is_floating(kind):
+            return not _count(values, _LOST_IN_A_FLOAT)
+        if pa.types.is_list(kind) and not self._is_stated:
+            return _count(values, r'^\[[^"]*\]$') == len(values)
+        return True
 
     def _parses(self, cells: pa.Array, kind: pa.DataType) -> bool:
         try:
@@ -132,28 +138,41 @@ class TextColumn:
             return False
         return True
 
-    def _check(self, cells: pa.Array, locate: Locate) -> None:
-        kind = self._types[0]
-        if _is_text(kind) or self._fits(_values(cells).drop_null(), kind):
-            return
-        cells = _values(cells).drop_null()
-        while len(cells) > 1:
-            half = len(cells) // 2
-            cells = cells[half:] if self._fits(cells[:half], kind) else cells[:half]
-        value = cells[0].as_py()
-        raise InvalidArgument(
-            f"{locate(self._name, value)}: {shown(value)} does not fit the type {kind}; correct "
-            "it, or say how it is written with --type, --decimal or --date-format"
-        )
+    def _check_change(
+        self, values: pa.Array, kind: pa.DataType, locate: Locate, delimiter: str
+    ) -> None:
+        """Refuse to let `values` turn the column into `kind` if the user hardly meant that."""
+        seen = pa.concat_arrays([self._first_values, values])
+        as_text = f"to keep the column as text, pass --type {self._name}:string"
+        if _is_text(kind):
+            if any(map(pa.types.is_temporal, self._types)) and 2 * _count(seen, _DATE) > len(seen):
+                fault = f"cannot be read as a date, in a column of dates; {_DATE_HINT}"
+                raise self._refusal(values, locate, f"{fault}; {as_text}")
+            # Whole numbers among the likes of A7 and 007 are codes too.
+            if 2 * _count(seen, _NUMBER) > len(seen) > _count(seen, _CODE):
+                wanted = "number" if pa.float64() in self._types else "whole number"
+                fault = f"cannot be read as a {wanted}, in a column of numbers; {_NUMBER_HINT}"
+                raise self._refusal(values, locate, f"{fault}; {as_text}")
+        elif (
+            (kind, delimiter, self._files.decimal) == (pa.float64(), ";", None)
+            and _count(seen, _THOUSANDS) == len(seen)
+            and len(pointed := values.filter(pc.match_substring(values, ".")))
+        ):
+            value = pointed[0].as_py()
+            raise InvalidArgument(
+                f"{locate(self._name, value)}: {shown(value)} may have a decimal or a thousands "
+                "mark; pass --decimal . or --decimal ,"
+            )
 
-    def _note_local_forms(self, values: pa.Array, locate: Locate) -> None:
-        self._local_forms = {
-            form: hint for form, hint in self._local_forms.items() if _matches(values, form, pc.all)
-        }
-        if self._local_forms and self._doubt is None:
-            marked = values.filter(pc.match_substring_regex(values, r"[,/]|\.\d{3,4}\b|\d-"))
-            if len(marked):
-                self._doubt = locate, marked[0].as_py()
+    def _refusal(self, values: pa.Array, locate: Locate, fault: str) -> InvalidArgument:
+        """Name the first value that leaves the column no type but text."""
+        kinds = [kind for kind in self._types if not _is_text(kind)]
+
+        def is_ruled_out(last: int) -> bool:
+            return not any(self._fits(values[: last + 1], kind) for kind in kinds)
+
+        value = values[bisect_left(range(len(values)), True, key=is_ruled_out)].as_py()
+        return InvalidArgument(f"{locate(self._name, value)}: {shown(value)} {fault}")
 
 
 def _values(cells: pa.Array) -> pa.Array:
@@ -161,8 +180,8 @@ def _values(cells: pa.Array) -> pa.Array:
     return pc.if_else(is_absent, None, cells) if is_absent.true_count else cells
 
 
-def _matches(values: pa.Array, pattern: str, quantifier: Callable[[pa.Array], pa.Scalar]) -> bool:
-    return bool(quantifier(pc.match_substring_regex(values, pattern)).as_py())
+def _count(values: pa.Array, pattern: str) -> int:
+    return int(pc.match_substring_regex(values, pattern).true_count)
 
 
 def _is_text(kind: pa.DataType) -> bool:

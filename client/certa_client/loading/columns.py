@@ -32,22 +32,38 @@ class Expected:
                 self.vectors.append(index.column)
         self._names = dict.fromkeys(names)
 
+    @property
+    def folded_names(self) -> set[str]:
+        return set(map(folded, self._names))
+
     def spell(self, header: Sequence[str]) -> list[str]:
         """Respell the names that differ from a known one only in case or padding.
 
         The rest become known, so that later files follow the first.
         """
-        by_folded = {name.casefold(): name for name in self._names}
-        spelled = []
-        for name in header:
-            if name not in self._names:
-                known = by_folded.get(name.strip().casefold(), name.strip())
-                name = name if known in header else known
+        by_folded = {folded(name): name for name in self._names}
+        spelled: dict[str, None] = {}
+        for given in header:
+            known = given if given in self._names else by_folded.get(folded(given), given)
+            name = given if known in header else known
             if name in spelled:
                 raise InvalidArgument(f"two columns are named {shown(name)}; rename one")
-            spelled.append(name)
-        self._names.update(dict.fromkeys(spelled))
-        return spelled
+            spelled[name] = None
+        self._names.update(spelled)
+        return list(spelled)
+
+    def respell(self, rows: pa.RecordBatchReader) -> pa.RecordBatchReader:
+        names = self.spell(rows.schema.names)
+        if names == rows.schema.names:
+            return rows
+        schema = pa.schema(map(pa.Field.with_name, rows.schema, names))
+        return pa.RecordBatchReader.from_batches(
+            schema, (batch.rename_columns(names) for batch in rows)
+        )
+
+
+def folded(name: str) -> str:
+    return name.strip().casefold()
 
 
 def merge_schemas(schemas: Sequence[pa.Schema]) -> pa.Schema:

@@ -2,17 +2,18 @@
 
 import lzma
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from io import TextIOWrapper
-from itertools import count
 from pathlib import Path
-from typing import BinaryIO, Protocol, cast
+from tempfile import TemporaryFile
+from typing import IO, BinaryIO, Protocol, cast
 
 import pyarrow as pa
 
 from certa_client.files import Files
-from certa_client.loading.cells import TextColumn
+from certa_client.loading.cells import CELL_TYPES, JSON_STRING_TYPES, TextColumn, asked_type
 from certa_client.loading.columns import Expected
 from certa_model.call import Call
 from certa_model.errors import InvalidArgument, shown
@@ -20,6 +21,7 @@ from certa_model.errors import InvalidArgument, shown
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4", ".xz": "xz"}
 # Large enough to make per-batch costs vanish, and small beside any machine's memory.
 BATCH_BYTES = 8 << 20
+_KEY_TYPES = (pa.int64(), pa.uint64(), pa.string())
 
 
 class TableFile(Protocol):
@@ -38,37 +40,39 @@ class TableFile(Protocol):
 class Load:
     files: Files
     expected: Expected
-    scratch: Path
+    # Holds what lasts as long as the load.
+    resources: ExitStack
     call: Call
     _columns: dict[str, TextColumn] = field(default_factory=dict)
-    _numbers: Iterator[int] = field(default_factory=count)
 
-    def scratch_file(self) -> Path:
-        return self.scratch / str(next(self._numbers))
+    @cached_property
+    def spool_file(self) -> IO[bytes]:
+        """It has no name, so not even a killed process leaves it behind."""
+        return self.resources.enter_context(TemporaryFile())
 
     def stated_type(self, name: str) -> pa.DataType | None:
         """Return the type that the caller or the collection gives a column, if either does."""
-        for column, alias in self.files.types.items():
-            if column.casefold() == name.casefold():
-                try:
-                    return pa.type_for_alias(alias)
-                except ValueError:
-                    raise InvalidArgument(
-                        f"unknown type {shown(alias)}; use string, int64, uint64, float64, bool, "
-                        "date32 or timestamp[us]"
-                    ) from None
+        if (alias := asked_type(self.files, name)) is not None:
+            try:
+                return pa.type_for_alias(alias)
+            except ValueError:
+                raise InvalidArgument(
+                    f"unknown type {shown(alias)}; use string, int64, uint64, float64, bool, "
+                    "date32 or timestamp[us]"
+                ) from None
         kind = self.expected.types.get(name)
         return None if kind is None or pa.types.is_null(kind) else kind
 
-    def text_column(self, name: str, types: tuple[pa.DataType, ...]) -> TextColumn:
-        """Return the column that every text file shares, which may be any of `types`."""
+    def text_column(self, name: str, is_json: bool) -> TextColumn:
+        """Return the column that every text file shares."""
         if name not in self._columns:
+            types = JSON_STRING_TYPES if is_json else CELL_TYPES
             if (stated := self.stated_type(name)) is not None:
                 types = (stated,)
             elif name in self.expected.text:
                 types = (pa.string(),)
             elif name == self.expected.key:
-                types = (*filter(pa.types.is_integer, types), pa.string())
+                types = tuple(kind for kind in types if kind in _KEY_TYPES)
             self._columns[name] = TextColumn(name, types, self.files)
         return self._columns[name]
 

@@ -5,14 +5,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import get_args
 
-import numpy as np
 import pyarrow as pa
 
 from certa_client.files import Files, Format
-from certa_client.loading.binary import ArrowFile, ParquetFile, VectorFile
-from certa_client.loading.columns import conform, merge_schemas
+from certa_client.loading.binary import BinaryFile, VectorFiles
+from certa_client.loading.columns import conform, folded, merge_schemas
 from certa_client.loading.context import BATCH_BYTES, COMPRESSIONS, Load, TableFile, reading
-from certa_client.loading.values import vector_array
+from certa_client.loading.json_lines import JsonLinesFile
 from certa_model.checks import check_choice, check_integer
 from certa_model.errors import InvalidArgument, shown, unknown
 
@@ -27,59 +26,24 @@ _FORMATS = {
 }
 
 
-class _VectorColumn:
-    """The rows of one or more .npy files, end to end."""
-
-    def __init__(self, name: str, files: Sequence[VectorFile]) -> None:
-        self._files = files
-        self.row_count = sum(file.row_count for file in files)
-        self.label = ", ".join(str(file.path) for file in files[:5])
-        if len({(file.dtype, file.dimensions) for file in files}) > 1:
-            raise InvalidArgument(f"the vectors in {self.label} differ in length or type")
-        self.field = pa.field(
-            name, pa.list_(pa.from_numpy_dtype(files[0].dtype), files[0].dimensions)
-        )
-        self.row_bytes = files[0].dimensions * files[0].dtype.itemsize
-
-    def read(self, start: int, stop: int) -> pa.Array:
-        parts = []
-        for file in self._files:
-            if start < file.row_count and stop > 0:
-                with reading(file.path):
-                    parts.append(file.read(max(start, 0), stop))
-            start, stop = start - file.row_count, stop - file.row_count
-        return vector_array(parts[0] if len(parts) == 1 else np.concatenate(parts))
-
-
 def read_files(load: Load) -> pa.RecordBatchReader:
     """Check every file and settle the types, then stream the rows."""
     _check_options(load.files)
-    tables: list[TableFile] = []
-    matrices: list[VectorFile] = []
-    for path in _paths(load.files):
-        with reading(path):
-            file = _open(path, load)
-        if isinstance(file, VectorFile):
-            matrices.append(file)
-        else:
-            tables.append(file)
+    formats = [(path, _format(path, load.files)) for path in _paths(load.files)]
+    tables = [_open(path, kind, load) for path, kind in formats if kind != "npy"]
     schema = _schema(tables, load)
-    vectors = _vector_columns(matrices, schema, load)
-    total = sum(table.row_count for table in tables) if tables else vectors[0].row_count
-    for column in vectors:
-        if column.row_count != total:
-            raise InvalidArgument(
-                f"there are {total:,} rows but {column.row_count:,} vectors in {column.label}"
-            )
-    batches = (
-        _table_batches(tables, schema)
-        if tables
-        else [pa.record_batch([pa.nulls(total)], ["_"]).select([])]
-    )
-    whole = pa.schema([*schema, *(column.field for column in vectors)])
-    return pa.RecordBatchReader.from_batches(
-        whole, _with_vectors(iter(batches), vectors, total, load)
-    )
+    total = sum(table.row_count for table in tables)
+    batches = _table_batches(tables, schema)
+    if matrices := [path for path, kind in formats if kind == "npy"]:
+        vectors = VectorFiles(matrices, load)
+        if not tables:
+            total = vectors.row_count
+            batches = iter([pa.record_batch([pa.nulls(total)], ["_"]).select([])])
+        elif vectors.row_count != total:
+            raise InvalidArgument(f"there are {total:,} rows but {vectors.row_count:,} vectors")
+        field = pa.field(_vector_column(schema, load), vectors.type)
+        schema, batches = schema.append(field), _with_vectors(batches, field, vectors)
+    return pa.RecordBatchReader.from_batches(schema, _reported(batches, total, load))
 
 
 def _check_options(files: Files) -> None:
@@ -113,29 +77,27 @@ def _paths(files: Files) -> list[Path]:
     return paths
 
 
-def _open(path: Path, load: Load) -> TableFile | VectorFile:
+def _format(path: Path, files: Files) -> str | None:
     name = path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path
     by_name = _FORMATS.get(name.suffix.lower())
-    if path.is_dir():
-        raise InvalidArgument("folders within a folder are not read; name their files")
-    match by_name if by_name == "npy" else load.files.format or by_name:
-        case "parquet":
-            return ParquetFile(path, load)
-        case "arrow":
-            return ArrowFile(path, load)
-        case "npy":
-            return VectorFile(path, load)
-        case "jsonl":
-            from certa_client.loading.json_lines import JsonLinesFile
+    return by_name if by_name == "npy" else files.format or by_name
 
+
+def _open(path: Path, kind: str | None, load: Load) -> TableFile:
+    with reading(path):
+        if path.is_dir():
+            raise InvalidArgument("folders within a folder are not read; name their files")
+        if kind in ("parquet", "arrow"):
+            return BinaryFile(path, load, kind == "parquet")
+        if kind == "jsonl":
             return JsonLinesFile(path, load)
-        case "csv" | "tsv":
+        if kind in ("csv", "tsv"):
             from certa_client.loading.delimited import DelimitedFile
 
             return DelimitedFile(path, load)
-    raise InvalidArgument(
-        "its name does not tell its format; pass --format csv, jsonl, parquet or arrow"
-    )
+        raise InvalidArgument(
+            "its name does not tell its format; pass --format csv, jsonl, parquet or arrow"
+        )
 
 
 def _schema(tables: Sequence[TableFile], load: Load) -> pa.Schema:
@@ -147,9 +109,8 @@ def _schema(tables: Sequence[TableFile], load: Load) -> pa.Schema:
             raise InvalidArgument(
                 f"{table.path} disagrees with the files before it: {str(error)[:300]}"
             ) from None
-    folded = {name.casefold() for name in schema.names}
     for name in load.files.types:
-        if name.casefold() not in folded:
+        if folded(name) not in map(folded, schema.names):
             raise InvalidArgument(unknown("column", name, schema.names))
     key = load.expected.key
     if key in schema.names and pa.types.is_null(schema.field(key).type):
@@ -160,22 +121,15 @@ def _schema(tables: Sequence[TableFile], load: Load) -> pa.Schema:
     return schema
 
 
-def _vector_columns(
-    files: Sequence[VectorFile], schema: pa.Schema, load: Load
-) -> list[_VectorColumn]:
-    """Give the .npy files to the vector columns that the other files lack."""
-    if not files:
-        return []
+def _vector_column(schema: pa.Schema, load: Load) -> str:
     wanted = load.expected.vectors or [DEFAULT_VECTOR_COLUMN]
-    names = [name for name in wanted if name not in schema.names]
-    if len(names) == 1:
-        return [_VectorColumn(names[0], files)]
-    if len(names) != len(files):
+    lacking = [name for name in wanted if name not in schema.names]
+    if len(lacking) != 1:
         raise InvalidArgument(
-            f"cannot tell which column {files[0].path} fills; give each .npy file a vector index "
-            "on a column that the other files lack, in the same order"
+            "cannot tell which column the .npy vectors fill; the other files must lack exactly "
+            "one vector column, which --vector names"
         )
-    return [_VectorColumn(name, [file]) for name, file in zip(names, files, strict=True)]
+    return lacking[0]
 
 
 def _table_batches(tables: Sequence[TableFile], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
@@ -186,15 +140,22 @@ def _table_batches(tables: Sequence[TableFile], schema: pa.Schema) -> Iterator[p
 
 
 def _with_vectors(
-    batches: Iterator[pa.RecordBatch], vectors: Sequence[_VectorColumn], total: int, load: Load
+    batches: Iterator[pa.RecordBatch], field: pa.Field, vectors: VectorFiles
 ) -> Iterator[pa.RecordBatch]:
-    step = max(1, BATCH_BYTES // max(1, sum(column.row_bytes for column in vectors)))
-    done = 0
+    row_bytes = field.type.list_size * field.type.value_type.byte_width
+    step, done = 1 + BATCH_BYTES // row_bytes, 0
     for batch in batches:
         for start in range(0, len(batch), step):
             part = batch.slice(start, step)
-            for column in vectors:
-                part = part.append_column(column.field, column.read(done, done + len(part)))
+            yield part.append_column(field, vectors.read(done, done + len(part)))
             done += len(part)
-            load.call.report("reading rows", done, total)
-            yield part
+
+
+def _reported(
+    batches: Iterator[pa.RecordBatch], total: int, load: Load
+) -> Iterator[pa.RecordBatch]:
+    done = 0
+    for batch in batches:
+        done += len(batch)
+        load.call.report("reading rows", done, total)
+        yield batch

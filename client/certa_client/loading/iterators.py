@@ -1,13 +1,15 @@
 """Rows that come one piece at a time, and can be read only once."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from itertools import chain, islice
 from tempfile import TemporaryFile
 from typing import Any
 
 import pyarrow as pa
 
-from certa_client.loading.columns import conform, merge_schemas
+from certa_client.loading.columns import conform
+from certa_client.loading.spool import Spool
 from certa_client.loading.values import table_of_rows
 from certa_model.call import Call
 from certa_model.errors import InvalidArgument
@@ -33,39 +35,17 @@ def read_batches(first: pa.RecordBatch, others: Iterable[Any]) -> pa.RecordBatch
 
 
 def read_tables(tables: Iterator[pa.Table], call: Call) -> pa.RecordBatchReader:
-    """Join tables into one stream. The last may add a column or widen one, so they wait on disk."""
     head = list(islice(tables, 2))
     if len(head) == 1:
         return head[0].to_reader()
-    # The file has no name, and goes when the stream does.
-    spool = TemporaryFile(prefix="certa-load-")  # noqa: SIM115
-    schema, table_count, row_count = head[0].schema, 0, 0
-    try:
+    with ExitStack() as stack:
+        spool = Spool(stack.enter_context(TemporaryFile()), call)
         for table in chain(head, tables):
-            schema = _widened(schema, table.schema, row_count)
-            with pa.ipc.new_stream(spool, table.schema) as writer:
-                writer.write_table(table)
-            table_count, row_count = table_count + 1, row_count + len(table)
-            call.check()
-            call.report("checking rows", row_count)
-    except BaseException:
-        spool.close()
-        raise
+            spool.add(table)
+        still_open = stack.pop_all()
 
     def batches() -> Iterator[pa.RecordBatch]:
-        with spool:
-            spool.seek(0)
-            for _ in range(table_count):
-                for batch in pa.ipc.open_stream(spool):
-                    yield conform(batch, schema)
+        with still_open:
+            yield from (conform(batch, spool.schema) for batch in spool.batches())
 
-    return pa.RecordBatchReader.from_batches(schema, batches())
-
-
-def _widened(schema: pa.Schema, added: pa.Schema, first_row: int) -> pa.Schema:
-    try:
-        return merge_schemas([schema, added])
-    except pa.ArrowException as error:
-        raise InvalidArgument(
-            f"the rows from {first_row:,} on disagree with those before: {str(error)[:300]}"
-        ) from None
+    return pa.RecordBatchReader.from_batches(spool.schema, batches())

@@ -3,10 +3,8 @@
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sized
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import chain
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, Protocol, TypeAlias
 
 import pyarrow as pa
@@ -51,13 +49,13 @@ def open_rows(data: Data, expected: Expected, call: Call) -> Iterator[pa.RecordB
         except CONVERSION_ERRORS as error:
             reason = "; ".join(map(str, error.args))[:500]
             raise InvalidArgument(f"cannot convert the rows to Arrow: {reason}") from None
-        yield rows
+        yield expected.respell(rows)
     else:
         from certa_client.loading.context import Load
         from certa_client.loading.file_rows import read_files
 
-        with TemporaryDirectory(prefix="certa-load-") as scratch:
-            yield read_files(Load(files, expected, Path(scratch), call))
+        with ExitStack() as resources:
+            yield read_files(Load(files, expected, resources, call))
 
 
 def _rows_in_memory(data: Any, call: Call) -> pa.RecordBatchReader:

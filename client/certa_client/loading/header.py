@@ -1,0 +1,131 @@
+"""Which line of a CSV file names its columns. DuckDB sniffs the delimiter of each line in question.
+
+DuckDB would pick the header too, but it passes over as many rows as it takes to make the rest
+regular, and so drops the top of a file that has one bad row.
+"""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from tempfile import NamedTemporaryFile
+from typing import NamedTuple
+
+import duckdb
+
+from certa_client.files import Files
+from certa_client.loading.columns import folded
+from certa_client.loading.context import Load
+from certa_model.errors import InvalidArgument
+
+# The unit separator, which text does not hold, so that each line is one cell.
+_NO_DELIMITER = "\x1f"
+_SAMPLE_CHARACTERS = 1 << 16
+_MAX_TITLE_ROWS = 20
+# Told to skip no line and to ignore those that disagree, the sniffer goes by the first.
+_SNIFF = """
+    SELECT Delimiter, HasHeader AND len([c FOR c IN Columns IF c.type != 'VARCHAR']) > 0
+    FROM sniff_csv($path, skip = 0, ignore_errors = true, quote = '', comment = '')
+"""
+
+
+class Row(NamedTuple):
+    cells: list[str]
+    delimiter: str
+    first_line: int
+    last_line: int
+    # Whether it is text above a column of numbers, dates or truths.
+    heads_typed_values: bool = False
+
+    @property
+    def filled(self) -> int:
+        return sum(bool(cell.strip()) for cell in self.cells)
+
+    @property
+    def is_wide(self) -> bool:
+        """A title fills no cell but its first."""
+        return any(map(str.strip, self.cells[1:]))
+
+
+def connect(**config: str) -> duckdb.DuckDBPyConnection:
+    # One thread keeps few buffers, and reading a file must never download an extension.
+    connection = duckdb.connect(
+        config={"threads": 1, "autoinstall_known_extensions": False, "temp_directory": "", **config}
+    )
+    return connection.execute("SET enable_progress_bar = false")
+
+
+def split_rows(
+    lines: Iterable[str], skipped: int, delimiter: str, quote: str, strict: bool = False
+) -> Iterator[Row]:
+    """Yield the rows below `skipped` lines, with their line numbers."""
+    csv.field_size_limit(2**31 - 1)
+    reader = csv.reader(
+        islice(lines, skipped, None),
+        delimiter=delimiter,
+        quotechar=quote or None,
+        quoting=csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE,
+        skipinitialspace=delimiter != " ",
+        strict=strict,
+    )
+    last_line = skipped
+    for cells in reader:
+        first_line, last_line = last_line + 1, skipped + reader.line_num
+        yield Row(cells, delimiter, first_line, last_line)
+
+
+def find_header(head: list[str], load: Load) -> Row:
+    """Return the header among a file's first lines. Whatever stands above it is a title."""
+    known = load.expected.folded_names
+    rows: list[Row] = []
+    for row in islice(_rows(head, load.files), _MAX_TITLE_ROWS):
+        if load.files.skip_rows is not None:
+            return row
+        # One name is too little to pass over a line that has it too.
+        names = known.intersection(map(folded, row.cells)).difference(
+            folded(above.cells[0]) for above in rows
+        )
+        if row.is_wide and names and all(row.filled > above.filled for above in rows):
+            return row
+        rows.append(row)
+        if row.is_wide and not known:
+            break
+    if not rows:
+        raise InvalidArgument("the file is empty; it needs at least a header")
+    top, wide = rows[0], next((row for row in rows if row.is_wide), rows[0])
+    if wide is top or wide.heads_typed_values:
+        return wide
+    if folded(top.cells[0]) in known:
+        return top
+    above = rows[rows.index(wide) - 1]
+    if len(above.cells) > 1 or above.last_line + 1 < wide.first_line:
+        return wide
+    # Prose has a space after its commas.
+    if f"{wide.delimiter} " in head[wide.first_line - 1]:
+        return top
+    raise InvalidArgument(
+        f"line {top.first_line} may be a title or the name of the only column; pass --skip-rows "
+        f"{wide.first_line - 1} for a title, or --skip-rows {top.first_line - 1} for one column"
+    )
+
+
+def _rows(head: list[str], files: Files) -> Iterator[Row]:
+    """Yield each row that is not blank, split as it would be if it were the header."""
+    done = files.skip_rows or 0
+    while done < len(head):
+        delimiter, is_typed = _sniff("".join(head[done:]), files.quote)
+        row = next(split_rows(head, done, files.delimiter or delimiter, files.quote))
+        if len(row.cells) == 1:
+            row = row._replace(delimiter=files.delimiter or _NO_DELIMITER)
+        if row.filled:
+            yield row._replace(heads_typed_values=is_typed)
+        done = row.last_line
+
+
+def _sniff(text: str, quote: str) -> tuple[str, bool]:
+    # Quoted text says nothing of the delimiter, and a quote left open would hide it.
+    text = re.sub(f"{quote}[^{quote}]*{quote}", "text", text) if quote else text
+    with NamedTemporaryFile("w", encoding="utf-8") as sample, connect() as sniffer:
+        print(text[:_SAMPLE_CHARACTERS], file=sample, flush=True)
+        [(delimiter, is_typed)] = sniffer.execute(_SNIFF, {"path": sample.name}).fetchall()
+    return delimiter, is_typed
