@@ -122,8 +122,10 @@ def serve(metrics: str, cache_size: str, disk_cache_size: str, **choices: Any) -
 def _run(settings: Settings) -> None:
     from certa_server.logs import log, log_json_to_stderr
     from certa_server.supervisor import Supervisor, await_signal
+    from certa_server.threads import wake_without_preempting
 
     log_json_to_stderr()
+    wake_without_preempting()
     if settings.api_keys and not (settings.tls_cert or settings.address.is_loopback):
         log("API keys cross the network unencrypted; give --tls-cert", logging.WARNING)
     # Until the server is up, SIGTERM interrupts like Ctrl-C, so that what has started is closed.

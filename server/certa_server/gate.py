@@ -8,7 +8,7 @@ are INVALID_ARGUMENT where gRPC would say INTERNAL.
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from time import perf_counter
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias, TypeVar
 
 import grpc
 from google.protobuf.descriptor_pb2 import MethodOptions
@@ -31,6 +31,7 @@ from certa_model.errors import (
     Unavailable,
 )
 from certa_server.access import EVERYTHING, Grant, Keyring
+from certa_server.intake import Room, Turns, at_end
 from certa_server.lanes import Lane
 from certa_server.logs import log_fault
 from certa_server.progress import ReportingCall
@@ -39,6 +40,10 @@ from certa_server.threads import Door, ThreadPerCall
 
 Context: TypeAlias = grpc.ServicerContext
 Replies: TypeAlias = Generator[Message, None, None]
+AnyCall = TypeVar("AnyCall", bound=Call)
+
+# These carry vectors, keys or rows in bulk. No other call waits to be read behind a slow sender.
+_BULKY = ("BatchSearch", "GetRows", "DeleteRows", "CreateCollection", "UpsertRows", "UpdateRows")
 
 
 class Gate:
@@ -48,26 +53,25 @@ class Gate:
         self.handlers: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {}
         self.threads = ThreadPerCall()
         self.draining = False
-        # An item for each call but search streams, from before its request arrives until its reply
-        # has left. A list is a counter that needs no lock.
-        self.open_calls: list[None] = []
+        # Each call but search streams, from before its request arrives until its reply has left.
+        self.open_calls: set[Call] = set()
+        self._room = Room()
 
     def add_unary(
         self, rpc: str, lane: Lane, answer: Callable[[Any, Call, Grant], Message]
     ) -> None:
         parse, writes = _parser(rpc), _writes(rpc)
-        door = Door(lane, self.threads)
+        door, turns = Door(lane, self.threads), Turns() if rpc in _BULKY else None
 
         def handle(messages: Iterator[bytes], context: Context) -> bytes:
             started, grant = perf_counter(), EVERYTHING
             try:
                 grant = self._identify(context, writes)
                 door.refuse_if_shut()
-                self._count_as_open(context)
-                request = parse(_first(messages), grant)
+                call = self._open(Call(context.time_remaining()), context)
+                request = parse(self._room.first(messages, context, turns), grant)
                 lane.enter()
                 try:
-                    call = _follow(Call(context.time_remaining()), context)
                     reply = _serialize(answer(request, call, grant))
                 finally:
                     lane.leave()
@@ -85,18 +89,18 @@ class Gate:
     ) -> None:
         """Add an RPC whose `answer` gets the first request and the rest, and yields replies."""
         parse, writes = _parser(rpc), _writes(rpc)
+        first_turns, later_turns = Turns() if rpc in _BULKY else None, Turns()
 
         def handle(messages: Iterator[bytes], context: Context) -> Iterator[bytes]:
             started, grant = perf_counter(), EVERYTHING
             try:
                 grant = self._identify(context, writes)
-                self._count_as_open(context)
-                first = parse(_first(messages), grant)
+                call = self._open(ReportingCall(context.time_remaining()), context)
                 lane.enter()
                 try:
-                    call = ReportingCall(context.time_remaining())
-                    _follow(call, context)
-                    rest = (parse(data, EVERYTHING) for data in _until_broken(messages))
+                    first = parse(self._room.first(messages, context, first_turns), grant)
+                    later = self._room.rest(_until_broken(messages), context, later_turns)
+                    rest = (parse(data, EVERYTHING) for data in later)
                     with closing(answer(first, rest, call)) as replies:
                         for reply in replies:
                             yield _serialize(reply)
@@ -112,7 +116,7 @@ class Gate:
         self.handlers[rpc] = grpc.stream_stream_rpc_method_handler(handle)
 
     def add_exchange(
-        self, rpc: str, streams: Lane, turns: Lane, answer: Callable[[Any, Call], Message]
+        self, rpc: str, streams: Lane, runs: Lane, answer: Callable[[Any, Call], Message]
     ) -> None:
         """Add the search stream. Each of its messages counts as a request, and can fail alone."""
         parse = _parser(rpc)
@@ -120,9 +124,10 @@ class Gate:
         def reply_to(data: bytes, context: Context, call: Call, grant: Grant) -> bytes:
             started = perf_counter()
             # Each stream has a place here, and flow control holds its caller back while it waits.
-            turns.enter()
+            runs.enter()
             try:
-                reply = _serialize(answer(parse(data, grant), call))
+                with self._room.holding(len(data)):
+                    reply = _serialize(answer(parse(data, grant), call))
             except Exception as error:
                 refusal = self._count_failure(rpc, error, context, grant, started)
                 if isinstance(refusal, Cancelled | DeadlineExceeded):
@@ -130,7 +135,7 @@ class Gate:
                 failure = wire.Error(code=refusal.code, message=str(refusal))
                 return wire.StreamSearchResponse(error=failure).SerializeToString()
             finally:
-                turns.leave()
+                runs.leave()
             self._tally.count_request(rpc, "OK", perf_counter() - started)
             return reply
 
@@ -143,7 +148,8 @@ class Gate:
                     context, self._count_failure(rpc, error, context, EVERYTHING, perf_counter())
                 )
             try:
-                call = _follow(Call(context.time_remaining()), context)
+                call = Call(context.time_remaining())
+                at_end(context, call.cancel)
                 for data in messages:
                     if self.draining:
                         _abort(context, Unavailable("the server is stopping; open a new stream"))
@@ -153,10 +159,16 @@ class Gate:
 
         self.handlers[rpc] = grpc.stream_stream_rpc_method_handler(handle)
 
-    def _count_as_open(self, context: Context) -> None:
-        self.open_calls.append(None)
-        if not context.add_callback(self.open_calls.pop):
-            self.open_calls.pop()
+    def _open(self, call: AnyCall, context: Context) -> AnyCall:
+        """Make the end of the RPC, however it comes, stop the work."""
+
+        def close() -> None:
+            call.cancel()
+            self.open_calls.remove(call)
+
+        self.open_calls.add(call)
+        at_end(context, close)
+        return call
 
     def _identify(self, context: Context, writes: bool) -> Grant:
         if self._keyring is None:
@@ -219,25 +231,11 @@ def _parser(rpc: str) -> Callable[[bytes, Grant], Any]:
     return parse
 
 
-def _first(messages: Iterator[bytes]) -> bytes:
-    data = next(messages, None)
-    if data is None:
-        raise InvalidArgument("the call ended before its first message")
-    return data
-
-
 def _until_broken(messages: Iterator[bytes]) -> Iterator[bytes]:
     try:
         yield from messages
     except grpc.RpcError:
         raise Cancelled("the stream broke off") from None
-
-
-def _follow(call: Call, context: Context) -> Call:
-    """Make the end of the RPC, however it comes, stop the work."""
-    if not context.add_callback(call.cancel):
-        call.cancel()
-    return call
 
 
 def _serialize(reply: Message) -> bytes:

@@ -1,8 +1,10 @@
 """The threads that run calls."""
 
+import os
+import sys
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any, TypeAlias
@@ -13,11 +15,19 @@ from certa_server.lanes import Lane
 # lanes add up to well below it, which leaves room for health checks.
 _MAX_THREADS = 4_096
 _IDLE_SECONDS = 30
-# gRPC wants a future only to count calls for a limit of its own, which is not in use.
-_DONE: Future[Any] = Future()
-_DONE.set_result(None)
 
 _Task: TypeAlias = tuple[Callable[..., Any], tuple[Any, ...]]
+
+
+def wake_without_preempting() -> None:
+    """Put this thread, and those that it starts, under Linux's batch policy, at the same priority.
+
+    gRPC's threads wake one another while they hold the GIL. By default the woken one takes the
+    core, finds the GIL held and sleeps again, which doubles the switches that a call makes.
+    """
+    if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
+        with suppress(OSError):  # some sandboxes have only one policy
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 class ThreadPerCall(ThreadPoolExecutor):
@@ -25,6 +35,7 @@ class ThreadPerCall(ThreadPoolExecutor):
 
     In a fixed pool, idle streams would hold every thread while searches and health checks queue.
     Its threads also take turns, each with cold caches and its own scratch memory, and never end.
+    No future is returned: gRPC accepts None, and wants one only for `maximum_concurrent_rpcs`.
     """
 
     def __init__(self) -> None:
@@ -33,13 +44,12 @@ class ThreadPerCall(ThreadPoolExecutor):
         # Calls for which no thread could be started. The next to finish a call takes one.
         self._stranded: SimpleQueue[_Task] = SimpleQueue()
 
-    def submit(self, function: Callable[..., Any], /, *arguments: Any) -> "Future[Any]":  # type: ignore[override]
+    def submit(self, function: Callable[..., Any], /, *arguments: Any) -> None:  # type: ignore[override]
         try:
             inbox = self._idle.pop()
         except IndexError:
             inbox = self._start_thread()
         inbox.put((function, arguments))
-        return _DONE
 
     def _start_thread(self) -> SimpleQueue[_Task]:
         # The system may refuse a thread too, and raising here would end gRPC's accepting thread.
@@ -80,12 +90,12 @@ class Door(ThreadPoolExecutor):
         self._threads_behind = threads
         self._accepting_thread: int | None = None
 
-    def submit(self, function: Callable[..., Any], /, *arguments: Any) -> "Future[Any]":  # type: ignore[override]
-        if not self._lane.is_full:
-            return self._threads_behind.submit(function, *arguments)
-        self._accepting_thread = threading.get_ident()
-        function(*arguments)
-        return _DONE
+    def submit(self, function: Callable[..., Any], /, *arguments: Any) -> None:  # type: ignore[override]
+        if self._lane.is_full:
+            self._accepting_thread = threading.get_ident()
+            function(*arguments)
+        else:
+            self._threads_behind.submit(function, *arguments)
 
     def refuse_if_shut(self) -> None:
         if threading.get_ident() == self._accepting_thread:

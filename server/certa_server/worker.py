@@ -19,6 +19,7 @@ from certa_model import limits
 from certa_model.errors import FailedPrecondition, Unavailable
 from certa_server.access import Keyring, tls_credentials
 from certa_server.gate import Gate
+from certa_server.intake import SMALL_MESSAGE_BYTES
 from certa_server.lanes import Lane
 from certa_server.reads import Reads
 from certa_server.settings import Settings
@@ -28,6 +29,9 @@ from certa_server.writes import Writes
 MAX_WRITES = 64
 MAX_SCANS = 256
 MAX_SEARCH_STREAMS = 1_024
+# Calls of one method that wait to be admitted or refused. gRPC ends further ones as CANCELLED, by
+# default from 1,000 on. A longer queue would only be slower: this one takes seconds to clear.
+MAX_BACKLOG = 10_000
 # There a search mostly waits for the nodes, so this machine's cores are no guide.
 _RUNNERS_ON_RAY = 16
 # Connections are renewed this often, without breaking calls, to bring a new worker its share.
@@ -169,6 +173,12 @@ def _grpc_options(settings: Settings) -> list[tuple[str, Any]]:
         "grpc.keepalive_time_ms": 60_000,
         "grpc.http2.min_ping_interval_without_data_ms": 10_000,
         "grpc.enable_channelz": 0,
+        "grpc.server.max_pending_requests": MAX_BACKLOG,
+        "grpc.server.max_pending_requests_hard_limit": MAX_BACKLOG,
+        # Left to itself, gRPC widens the window of calls that nobody is reading yet.
+        "grpc.http2.bdp_probe": 0,
+        "grpc.http2.lookahead_bytes": SMALL_MESSAGE_BYTES,
+        "grpc.http2.max_frame_size": SMALL_MESSAGE_BYTES,
     }
     if settings.workers > 1:
         options["grpc.max_connection_age_ms"] = _CONNECTION_SECONDS * 1_000

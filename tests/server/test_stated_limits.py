@@ -3,7 +3,7 @@
 from collections import Counter
 
 from certa_model import limits
-from certa_server import worker
+from certa_server import intake, worker
 from tests.server.harness import ROOT
 
 # These two share a row with another limit of the same value.
@@ -20,7 +20,8 @@ def written(name, value):
 
 def test_every_limit_is_stated():
     named = {name: value for name, value in vars(limits).items() if name.isupper()}
-    named |= {name: value for name, value in vars(worker).items() if name.startswith("MAX_")}
+    for module in (worker, intake):
+        named |= {name: value for name, value in vars(module).items() if name.startswith("MAX_")}
     for name, other in SHARED_ROWS.items():
         assert named.pop(name) == named[other]
     page = " ".join((ROOT / "docs" / "limits.md").read_text().split())

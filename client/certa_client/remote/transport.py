@@ -121,7 +121,7 @@ class Transport:
         if refusal := decode_status(ended):
             return refusal
         if code == Cancelled.code and not self._channels.is_closed:
-            # This is how gRPC sheds calls once a thousand are waiting to be accepted.
+            # This is how gRPC sheds calls once too many are waiting to be accepted.
             return Unavailable("the server dropped the call, as it does under extreme overload")
         if code == Unavailable.code:
             return Unavailable(
