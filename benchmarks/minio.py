@@ -2,8 +2,11 @@
 
 import os
 import secrets
+import signal
 import subprocess
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks.server import answers, free_addresses
@@ -41,6 +44,15 @@ class Minio:
             if self._process.poll() is not None:
                 raise RuntimeError(f"minio ended with status {self._process.returncode}")
             time.sleep(0.05)
+
+    @contextmanager
+    def silent(self) -> Iterator[None]:
+        """Let connections be made, but answer nothing until the end."""
+        self._process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._process.send_signal(signal.SIGCONT)
 
     def kill(self) -> None:
         self._process.kill()

@@ -55,7 +55,7 @@ class Engine:
     @cached_property
     def _database(self) -> Database:
         storage = open_storage(self._location, self._bucket_options)
-        cache = Cache(self._cache_bytes)
+        cache = Cache(self._cache_bytes, storage.wait_for)
         database = Database(storage, cache, self._background_merges)
         # Also when the engine is forgotten, or the program ends without closing it.
         self._close = weakref.finalize(self, database.close)
@@ -74,16 +74,16 @@ class Engine:
             return self._database.create(name, rows, key, indexes, call)
 
     def list_collections(self, call: Call) -> list[str]:
-        return sorted(self._database.catalog().ids)
+        return sorted(self._database.catalog(call).ids)
 
     def drop_collection(self, name: str, call: Call) -> None:
         with self._writing():
             self._database.drop(name, call)
 
     def describe(self, name: str, call: Call) -> Description:
-        catalog = self._database.catalog()
+        catalog = self._database.catalog(call)
         name = catalog.resolve(name)
-        snapshot = self._database.collection(name).snapshot()
+        snapshot = self._snapshot(name, call)
         rows = sum(snapshot.live.counts)
         return Description(
             name=name,
@@ -106,51 +106,46 @@ class Engine:
             self._database.set_alias(alias, collection, call)
 
     def list_aliases(self, call: Call) -> Mapping[str, str]:
-        return dict(sorted(self._database.catalog().aliases.items()))
+        return dict(sorted(self._database.catalog(call).aliases.items()))
 
     def upsert(self, name: str, rows: pa.RecordBatchReader, call: Call) -> int:
         with self._writing():
-            return self._database.writer(name).upsert(rows, call)
+            return self._database.writer(name, call).upsert(rows, call)
 
     def update(self, name: str, rows: pa.RecordBatchReader, call: Call) -> int:
         with self._writing():
-            return self._database.writer(name).update(rows, call)
+            return self._database.writer(name, call).update(rows, call)
 
     def delete(self, name: str, rows: "pa.Array | Filter", call: Call) -> int:
         with self._writing():
-            writer = self._database.writer(name)
+            writer = self._database.writer(name, call)
             if isinstance(rows, Filter):
                 return writer.delete_where(rows, call)
             return writer.delete_keys(rows, call)
 
     def create_index(self, name: str, index: Index, call: Call) -> None:
         with self._writing():
-            collection = self._database.collection(name)
-            if retype.needs_retyping(snapshot := collection.snapshot(), index):
+            collection = self._database.collection(name, call)
+            if retype.needs_retyping(snapshot := collection.snapshot(call), index):
                 retype.index_lists(collection, snapshot, index, call)
             else:
                 indexing.create_index(collection, index, call)
 
     def drop_index(self, name: str, column: str, call: Call) -> None:
         with self._writing():
-            indexing.drop_index(self._database.collection(name), column, call)
+            indexing.drop_index(self._database.collection(name, call), column, call)
 
     def optimize(self, name: str, call: Call) -> None:
         with self._writing():
-            self._database.upkeep.optimize(self._database.collection(name), call)
+            self._database.upkeep.optimize(self._database.collection(name, call), call)
 
     def search(
         self, name: str, queries: Sequence[Query], options: SearchOptions, call: Call
     ) -> Results:
-        if options.after is None:
-            return search.search(self._database.collection(name).snapshot(), queries, options, call)
-        snapshot = self._database.collection(name).snapshot_named(
-            read_cursor(options.after).snapshot
-        )
-        return search.search(snapshot, queries, options, call)
+        return search.search(self._snapshot(name, call, options.after), queries, options, call)
 
     def get(self, name: str, keys: pa.Array, select: Sequence[str] | None, call: Call) -> pa.Table:
-        snapshot = self._database.collection(name).snapshot()
+        snapshot = self._snapshot(name, call)
         if len(keys) > limits.MAX_GET_KEYS:
             raise InvalidArgument(
                 f"{len(keys):,} keys were asked for at once; the limit is {limits.MAX_GET_KEYS:,}"
@@ -160,7 +155,7 @@ class Engine:
         return search.fetch_rows(snapshot, addresses, select)
 
     def count(self, name: str, query: TextQuery | None, where: Filter | None, call: Call) -> int:
-        return search.count(self._database.collection(name).snapshot(), query, where, call)
+        return search.count(self._snapshot(name, call), query, where, call)
 
     def scan(
         self,
@@ -170,7 +165,7 @@ class Engine:
         select: Sequence[str] | None,
         call: Call,
     ) -> pa.RecordBatchReader:
-        return search.scan(self._database.collection(name).snapshot(), query, where, select, call)
+        return search.scan(self._snapshot(name, call), query, where, select, call)
 
     def warm_up(self) -> None:
         """Compile or load every kernel."""
@@ -180,11 +175,11 @@ class Engine:
 
     def prewarm(self, name: str) -> None:
         """Read and verify a collection's rows and open its indexes, ahead of the first search."""
-        snapshot = self._database.collection(name).snapshot()
+        snapshot = self._snapshot(name, Call())
         for segment in snapshot.segments:
             segment.rows.batches()
         for column in snapshot.indexes:
-            snapshot.opened(column)
+            self._index_figures(snapshot, column, Call())
 
     def figures(self) -> Mapping[str, int]:
         """Return numbers for metrics. `segments` counts those of the collections in use."""
@@ -204,8 +199,14 @@ class Engine:
     def close(self) -> None:
         self._close()
 
+    def _snapshot(self, name: str, call: Call, after: str | None = None) -> Snapshot:
+        collection = self._database.collection(name, call)
+        if after is None:
+            return collection.snapshot(call)
+        return collection.snapshot_named(read_cursor(after).snapshot, call)
+
     def _index_figures(self, snapshot: Snapshot, column: str, call: Call) -> Figures:
-        figures: Figures = snapshot.opened(column).figures()
+        figures: Figures = snapshot.opened(column, call).figures()
         return figures
 
     def _writing(self) -> AbstractContextManager[None]:

@@ -109,8 +109,11 @@ class Snapshot(Protocol):
     def derived(self) -> dict[Hashable, Any]:
         """Small things worked out from the snapshot. Opened indexes belong in the cache instead."""
 
-    def opened(self, column: str) -> Any:
-        """Return the column's OpenedIndex through the cache. The caller's reference pins it."""
+    def opened(self, column: str, call: Call | None = None) -> Any:
+        """Return the column's OpenedIndex through the cache. The caller's reference pins it.
+
+        If the index has to be fetched, the wait for it ends with `call`.
+        """
 
 
 class MergeSource(NamedTuple):

@@ -33,6 +33,7 @@ from certa_client import (
 )
 from certa_core import snapshot as bounds
 from certa_core.store.segment import Segment
+from certa_model.call import Call
 from certa_server.server import Server
 from certa_server.settings import Settings
 from tests.programs import program
@@ -92,7 +93,7 @@ def spread(served, on_ray, alone):
     def load(name, make_batch, indexes, batch_count=5):
         docs = on_ray.create_collection(name, make_batch(0), key="id", indexes=indexes)
         engine, number = served.engine, 1
-        while number < batch_count or len(engine.nodes._shares(engine._snapshot(name))) < 2:
+        while number < batch_count or len(engine.nodes._shares(engine._snapshot(name, Call()))) < 2:
             docs.upsert(make_batch(number))
             number += 1
         return docs, alone.collection(name)

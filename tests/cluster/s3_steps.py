@@ -1,20 +1,27 @@
 """Collections on a real S3 server. `make test-cluster` runs these with only loopback to reach."""
 
+import gc
 import os
+import re
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, nullcontext
 from itertools import count
+from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
 from benchmarks.minio import BUCKET, Minio
 from benchmarks.server import running_server
 from certa_client import (
     AlreadyExists,
+    Cancelled,
     DataLoss,
+    DeadlineExceeded,
     FailedPrecondition,
     Match,
     Nearest,
@@ -23,8 +30,10 @@ from certa_client import (
     VectorIndex,
     connect,
 )
-from certa_core.store import bucket, maintenance
+from certa_core.store import bucket, database, maintenance
 from certa_core.store.bucket import Bucket
+from certa_core.store.diskcache import DiskCache
+from certa_core.store.folder import Folder
 from certa_model.call import Call
 from tests.programs import program
 from tests.store.conftest import expire_versions  # noqa: F401
@@ -198,7 +207,7 @@ def test_a_stalled_writer_cannot_commit_under_a_freed_number(
         expire_versions()
         do_chores(other)
 
-    monkeypatch.setattr(storage_of(stalled), "_renew", lambda *_: None)
+    monkeypatch.setattr(storage_of(stalled), "_keep_lease", lambda *_: None)
     before_the_manifest(monkeypatch, stalled, overtake)
     with pytest.raises(Unavailable, match="overtook"):
         docs.upsert(passages([1]))
@@ -259,7 +268,29 @@ def test_staleness_is_bounded_and_never_hides_a_servers_own_writes(machine):
     assert docs.search("w0", k=1, after=cursor).keys.tolist() == [second]
 
 
-def test_the_disk_cache_is_bounded_and_fetches_each_file_once(machine, tmp_path, monkeypatch):
+def disk_use(cache):
+    """Count a copy that was removed but is still mapped, too."""
+    assert not re.search(rf"{cache}/copies/\w+ \(deleted\)", Path("/proc/self/maps").read_text())
+    return sum(path.stat().st_size for path in files_in(cache / "copies"))
+
+
+def test_processes_that_share_a_disk_cache_never_pass_its_budget(tmp_path):
+    budget, size = 16 << 20, 600_000
+    caches = [DiskCache(Folder(tmp_path), budget) for _ in range(8)]
+
+    def pieces():
+        yield bytes(size)
+        assert disk_use(tmp_path) <= budget
+
+    held = caches[0].map("held", lambda: (size, pieces()))
+    for number in range(100):
+        assert caches[number % 8].map(str(number), lambda: (size, pieces())).size == size
+    assert disk_use(tmp_path) > 0.85 * budget
+    for name in ("held", "99"):
+        assert caches[1].map(name, lambda: pytest.fail("fetched twice")).equals(held)
+
+
+def test_idle_collections_give_way_when_the_disk_cache_is_full(machine, tmp_path, monkeypatch):
     writer = machine()
     for number in range(6):
         writer.create_collection(f"c{number}", passages(range(15_000)), key="id", indexes=TEXT)
@@ -267,18 +298,71 @@ def test_the_disk_cache_is_bounded_and_fetches_each_file_once(machine, tmp_path,
     db = machine(disk_cache=cache, disk_cache_bytes=budget)
     for number in range(6):
         assert found(db.collection(f"c{number}"), "k7") == [7]
-        assert sum(path.stat().st_size for path in files_in(cache)) <= budget
-    assert sum(db.collection(f"c{n}").describe().size_bytes for n in range(6)) > budget
-    copies = {path: path.stat().st_ino for path in files_in(cache)}
-    assert found(machine(disk_cache=cache).collection("c5"), "k7") == [7]
-    assert {path: path.stat().st_ino for path in files_in(cache)} == copies
+    assert disk_use(cache) > budget
+    monkeypatch.setattr(database, "_IDLE_SECONDS", 0)
+    do_chores(db)
+    gc.collect()
+    do_chores(db)
+    assert 0 < disk_use(cache) <= budget
+    assert found(db.collection("c0"), "k7") == [7]
+    copies = {path: path.stat().st_ino for path in files_in(cache / "copies")}
+    assert found(machine(disk_cache=cache).collection("c0"), "k7") == [7]
+    assert {path: path.stat().st_ino for path in files_in(cache / "copies")} == copies
+
+
+@pytest.mark.parametrize("staleness", [0, 60])
+def test_timeouts_end_calls_to_a_silent_store(machine, minio, monkeypatch, staleness):
+    # Were a timeout ignored or a lease left behind, the test would wait this long.
+    monkeypatch.setattr(bucket, "_SILENCE_SECONDS", 3_600)
+    monkeypatch.setattr(bucket, "_LEASE_SECONDS", 3_600)
+    machine().create_collection("docs", passages(range(3_000)), key="id", indexes=TEXT)
+    docs = machine(staleness_seconds=staleness).collection("docs")
+    assert docs.count() == 3_000
+    calls = [
+        lambda: docs.search("k7", timeout=0.1),
+        lambda: docs.upsert(passages([3_000]), timeout=0.1),
+        lambda: docs.delete(where="id < 9", timeout=0.1),
+        lambda: docs.optimize(timeout=0.1),
+    ]
+    with minio.silent():
+        for call in calls * 2:
+            with pytest.raises(DeadlineExceeded):
+                call()
+    docs.upsert(passages([3_001]))
+    assert (found(docs, "k7"), docs.count()) == ([7], 3_001)
+
+
+def test_a_cancelled_upload_stops_and_leaves_nothing(machine, monkeypatch):
+    db, call, reads = machine(), Call(), []
+    docs = db.create_collection("docs", passages([0]), key="id")
+    before, read = storage_of(db)._store.list("collections").collect(), bucket._Upload.read
+
+    def read_and_cancel(file, size):
+        content = read(file, size)
+        if len(content) > 1 << 20:
+            reads.append(len(content))
+            call.cancel()
+        return content
+
+    monkeypatch.setattr(bucket._Upload, "read", read_and_cancel)
+    rows = pa.table({"id": range(40), "text": ["x" * 1_000_000] * 40})
+    with pytest.raises(Cancelled):
+        engine_of(db).upsert("docs", rows.to_reader(), call)
+    for thread in threading.enumerate():
+        if thread.name == "certa-errand":
+            thread.join()
+    assert len(reads) == docs.count() == 1
+    after = storage_of(db)._store.list("collections").collect()
+    assert [one for one in after if one["path"].endswith(".arrow")] == [
+        one for one in before if one["path"].endswith(".arrow")
+    ]
 
 
 def test_a_damaged_copy_is_fetched_again(machine, tmp_path):
     cache = tmp_path / "damaged"
     with machine(disk_cache=cache) as db:
         db.create_collection("docs", passages([1]), key="id")
-    max(files_in(cache), key=lambda path: path.stat().st_size).write_bytes(b"cut")
+    max(files_in(cache / "copies"), key=lambda path: path.stat().st_size).write_bytes(b"cut")
     db = machine(disk_cache=cache)
     with pytest.raises(DataLoss):
         db.collection("docs").count()

@@ -1,5 +1,7 @@
 import random
 import shutil
+import subprocess
+import sys
 
 import pyarrow as pa
 import pytest
@@ -182,3 +184,25 @@ def test_every_file_states_its_format_version(tidy):
         else:
             version = path.read_bytes().split()[2]
         assert int(version) == container.FORMAT_VERSION
+
+
+CUT_WHILE_OPEN = """
+import os, pathlib, sys, time, certa_client
+docs = certa_client.connect(sys.argv[1]).collection("docs")
+print(docs.search("k2999").to_list())
+os.truncate(next(pathlib.Path(sys.argv[1]).rglob(sys.argv[2])), 100)
+time.sleep(0.2)
+try:
+    print(docs.search("k2999").to_list())
+except certa_client.DataLoss as fault:
+    print(fault)
+"""
+
+
+@pytest.mark.parametrize("suffix", [".arrow", ".index"])
+def test_a_file_cut_short_between_calls_does_not_end_the_process(open_db, folder, suffix):
+    open_db().create_collection("docs", passages(range(3_000)), key="id", indexes=TEXT)
+    command = [sys.executable, "-c", CUT_WHILE_OPEN, folder, f"*{suffix}"]
+    before, after = subprocess.check_output(command, text=True).splitlines()
+    assert "k2999" in before
+    assert after == before if suffix == ".index" else ".arrow is damaged" in after

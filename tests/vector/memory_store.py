@@ -79,7 +79,7 @@ class Store:
         self.derived, self._opened, self._previous = {}, None, self._opened
         return segment
 
-    def opened(self, column="v"):
+    def opened(self, column="v", call=None):
         self._opened = self._opened or vector.open_index(self.index, self, self._previous)
         return self._opened
 

@@ -1,14 +1,11 @@
 """An Engine that leaves the searching and building of indexes to a Ray cluster."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack
 from operator import itemgetter
 from typing import Any
 
-import pyarrow as pa
-
-from certa_core import search
 from certa_core.cluster import work
 from certa_core.cluster.building import RayBuilder
 from certa_core.cluster.nodes import Nodes
@@ -18,11 +15,8 @@ from certa_core.search.searcher import Searcher
 from certa_core.store.snapshot import Snapshot
 from certa_core.store.staging import builders
 from certa_model.call import Call
-from certa_model.cursor import read_cursor
 from certa_model.indexes import TextIndex
-from certa_model.options import Filter, SearchOptions
-from certa_model.queries import Match, Query, TextQuery
-from certa_model.results import Results
+from certa_model.queries import Match
 
 
 class ClusterEngine(Engine):
@@ -46,34 +40,9 @@ class ClusterEngine(Engine):
         self._searcher = self._spread.searcher()
         builders[database.storage] = RayBuilder(self.nodes)
 
-    def search(
-        self, name: str, queries: Sequence[Query], options: SearchOptions, call: Call
-    ) -> Results:
-        return search.search(self._snapshot(name, options.after), queries, options, call)
-
-    def count(self, name: str, query: TextQuery | None, where: Filter | None, call: Call) -> int:
-        return search.count(self._snapshot(name), query, where, call)
-
-    def scan(
-        self,
-        name: str,
-        query: TextQuery | None,
-        where: Filter | None,
-        select: Sequence[str] | None,
-        call: Call,
-    ) -> pa.RecordBatchReader:
-        return search.scan(self._snapshot(name), query, where, select, call)
-
     def warm_up(self) -> None:
         super().warm_up()
         self.nodes.wait_until_started()
-
-    def prewarm(self, name: str) -> None:
-        snapshot = self._snapshot(name)
-        for segment in snapshot.segments:
-            segment.rows.batches()
-        for column in snapshot.indexes:
-            self._index_figures(snapshot, column, Call())
 
     def figures(self) -> Mapping[str, int]:
         return {**super().figures(), **self.nodes.figures()}
@@ -83,12 +52,8 @@ class ClusterEngine(Engine):
         super().close()
         self.nodes.close()
 
-    def _snapshot(self, name: str, after: str | None = None) -> Snapshot:
-        collection = self._database.collection(name)
-        if after is None:
-            snapshot = collection.snapshot()
-        else:
-            snapshot = collection.snapshot_named(read_cursor(after).snapshot)
+    def _snapshot(self, name: str, call: Call, after: str | None = None) -> Snapshot:
+        snapshot = super()._snapshot(name, call, after)
         snapshot.derived[Searcher] = self._searcher
         return snapshot
 

@@ -57,8 +57,8 @@ class WithStatistics:
             for column, (row_count, total_length, dfs) in statistics.items()
         }
 
-    def opened(self, column: str) -> Any:
-        return self._opened.get(column) or self._indexed.opened(column)
+    def opened(self, column: str, call: Call | None = None) -> Any:
+        return self._opened.get(column) or self._indexed.opened(column, call)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._rows, name)

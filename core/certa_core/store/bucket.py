@@ -5,12 +5,13 @@ they seldom collide: one whose lease was broken is refused, and harms nothing.
 """
 
 import errno
+import io
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar
@@ -29,7 +30,9 @@ from obstore.store import S3Store
 from certa_core.store.diskcache import DiskCache
 from certa_core.store.folder import Folder
 from certa_core.store.storage import UNCERTAIN, new_id, polling_lock
+from certa_core.store.waiting import in_another_thread, result_of, started
 from certa_model.call import Call
+from certa_model.errors import CertaError
 
 # A holder renews its lease several times in this span, so only a dead or stalled one loses it.
 _LEASE_SECONDS = 15.0
@@ -53,10 +56,21 @@ class _Clock:
         return time.monotonic_ns() // self._period_ns + self.commits
 
 
+class _Upload(io.FileIO):
+    """A file that can no longer be read once its call has ended."""
+
+    call: Call
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        self.call.check()
+        return super().read(size)
+
+
 class Bucket:
     """A Storage. Keys, the region and the endpoint come from the usual AWS_ variables."""
 
     has_exclusive_locks = False
+    wait_for = staticmethod(in_another_thread)
 
     def __init__(
         self, url: str, local_folder: str, cache_bytes: int, staleness_seconds: float
@@ -82,8 +96,19 @@ class Bucket:
     def map(self, name: str) -> pa.Buffer:
         if self._local.is_staged(name):
             return self._local.map(name)
+
+        def download() -> tuple[int, Iterable[Any]]:
+            answer = self._transfers.get(name)
+            return answer.meta["size"], answer.stream()
+
         with _as_os_errors():
-            return self._cache.map(self._url(name), lambda: self._transfers.get(name).stream())
+            return self._cache.map(self._url(name), download)
+
+    def mapped_path(self, name: str) -> Path:
+        return self._cache.path(self._url(name))
+
+    def trim_copies(self) -> bool:
+        return self._cache.trim()
 
     def distrust(self, name: str) -> None:
         self._cache.discard(self._url(name))
@@ -131,16 +156,19 @@ class Bucket:
     def stage(self) -> tuple[str, Path]:
         return self._local.stage()
 
-    def adopt(self, renames: Mapping[str, str]) -> None:
+    def adopt(self, renames: Mapping[str, str], call: Call) -> None:
         def upload(staged: str) -> None:
             path = Path(self._local.location, staged)
-            with _as_os_errors():
-                self._transfers.put(renames[staged], path)
+            with _as_os_errors(), _Upload(path) as file:
+                file.call = call
+                self._transfers.put(renames[staged], file)
             self._cache.keep(self._url(renames[staged]), path)
 
-        with ThreadPoolExecutor(_UPLOADS_AT_ONCE, "certa-upload") as pool:
-            for _ in pool.map(upload, renames):
-                pass
+        def upload_all() -> None:
+            with ThreadPoolExecutor(_UPLOADS_AT_ONCE, "certa-upload") as pool:
+                list(pool.map(upload, renames))
+
+        self.wait_for(upload_all, call)
 
     def remove(self, name: str) -> None:
         if self._local.is_staged(name):
@@ -158,22 +186,10 @@ class Bucket:
         self._local.remove_abandoned()
 
     def lock(self, name: str, call: Call) -> AbstractContextManager[None]:
-        return polling_lock(lambda: self.try_lock(name), call, _LONGEST_LEASE_PAUSE_SECONDS)
+        return polling_lock(lambda: self._try_lease(name, call), call, _LONGEST_LEASE_PAUSE_SECONDS)
 
-    @contextmanager
-    def try_lock(self, name: str) -> Iterator[bool]:
-        lease, holder = f"leases/{name}.lease", new_id().encode()
-        with ExitStack() as held:
-            if tag := self._take_lease(lease, holder):
-                released = threading.Event()
-                renewer = threading.Thread(
-                    target=self._renew, args=(lease, holder, tag, released), daemon=True
-                )
-                renewer.start()
-                held.callback(self._release, lease)
-                held.callback(renewer.join)
-                held.callback(released.set)
-            yield tag is not None
+    def try_lock(self, name: str) -> AbstractContextManager[bool]:
+        return self._try_lease(name, Call())
 
     def close(self) -> None:
         self._local.close()
@@ -199,6 +215,20 @@ class Bucket:
 
         return _request(put)
 
+    @contextmanager
+    def _try_lease(self, name: str, call: Call) -> Iterator[bool]:
+        """A lease that arrives after its call has ended is given back at once."""
+        lease, holder, released = f"leases/{name}.lease", new_id().encode(), threading.Event()
+        taking = started(lambda: self._take_lease(lease, holder))
+        keeping = started(lambda: self._keep_lease(lease, holder, taking, released))
+        try:
+            yield result_of(taking, call) is not None
+        finally:
+            released.set()
+            # If it cannot be given back, the lease runs out instead.
+            with suppress(CertaError, OSError):
+                result_of(keeping, call)
+
     def _take_lease(self, lease: str, holder: bytes) -> str | None:
         if tag := self._put(lease, holder, "create"):
             return tag
@@ -210,14 +240,13 @@ class Bucket:
                 return self._put(lease, holder, {"e_tag": found["e_tag"]})
         return None
 
-    def _renew(self, lease: str, holder: bytes, tag: str, released: threading.Event) -> None:
-        while not released.wait(_LEASE_SECONDS / 5):
-            with suppress(OSError):
-                tag = self._put(lease, holder, {"e_tag": tag}) or tag
-
-    def _release(self, lease: str) -> None:
-        # If this fails, the lease runs out instead.
-        with suppress(OSError):
+    def _keep_lease(
+        self, lease: str, holder: bytes, taking: Future[str | None], released: threading.Event
+    ) -> None:
+        if tag := taking.result():
+            while not released.wait(_LEASE_SECONDS / 5):
+                with suppress(OSError):
+                    tag = self._put(lease, holder, {"e_tag": tag}) or tag
             _request(lambda: self._store.delete(lease))
 
 

@@ -7,7 +7,9 @@ from typing import Any
 
 from certa_core.filter.index_cache import ColumnIndexes
 from certa_core.snapshot import OpenedIndex
+from certa_core.store.waiting import WaitFor, in_this_thread
 from certa_model import limits
+from certa_model.call import Call
 
 _EMPTY = ("", None)
 
@@ -30,7 +32,8 @@ class Slot:
 class Cache:
     """An evicted index is freed when the last search that uses it ends."""
 
-    def __init__(self, budget_bytes: int) -> None:
+    def __init__(self, budget_bytes: int, wait_for: WaitFor = in_this_thread) -> None:
+        self._wait_for = wait_for
         self.budget_bytes = budget_bytes
         self.hits = self.misses = self.evictions = self._opened_bytes = 0
         # These take far longer to build than an index takes to open, so opened indexes give way.
@@ -48,10 +51,16 @@ class Cache:
             return self._slots.setdefault(index_id, Slot(index_id))
 
     def load(
-        self, slot: Slot, token: str, version: int, open_index: Callable[[Any], OpenedIndex]
+        self,
+        slot: Slot,
+        token: str,
+        version: int,
+        open_index: Callable[[Any], OpenedIndex],
+        call: Call | None = None,
     ) -> Any:
         """Open an index from the one that the slot holds. Concurrent misses share one load."""
-        with slot.loading:
+
+        def load() -> Any:
             held_token, held = slot.held
             if held_token == token:
                 self.hits += 1
@@ -62,6 +71,8 @@ class Cache:
             if held is None or version >= slot.version:
                 self._keep(slot, token, version, opened)
             return opened
+
+        return self._wait_for(load, call, slot.loading)
 
     def discard(self, index_ids: Collection[str]) -> None:
         """Forget indexes that were dropped."""

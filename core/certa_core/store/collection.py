@@ -1,9 +1,11 @@
 """One collection: its version in force, its recent ones, and the lock that orders its commits."""
 
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from certa_core.store.cache import Cache
 from certa_core.store.catalog import read_catalog
@@ -15,6 +17,7 @@ from certa_core.store.snapshot import Snapshot, open_snapshot
 from certa_core.store.storage import CHANGE_SLOTS, Storage, reporting_failures
 from certa_core.store.workspace import Workspace
 from certa_model import limits
+from certa_model.call import Call
 from certa_model.errors import (
     CertaError,
     DataLoss,
@@ -25,6 +28,8 @@ from certa_model.errors import (
 
 # A search that began just before a commit may give out its cursor a little after it.
 _RETENTION_MARGIN_SECONDS = 15
+# After a pause this long, a call can spare the microseconds to see that no file was cut short.
+_PAUSE_NS = 100_000_000
 
 
 class Collection:
@@ -44,27 +49,27 @@ class Collection:
         self._on_commit = on_commit
         self._changes = storage.changes
         self._slot = 1 + int(collection_id, 16) % (CHANGE_SLOTS - 1)
-        self._stamp = self._looked_ns = -1
+        self._stamp = self._looked_ns = self._asked_ns = -1
         self._opening = threading.Lock()
 
-    def snapshot(self) -> Snapshot:
+    @property
+    def idle_seconds(self) -> float:
+        return (time.monotonic_ns() - self._asked_ns) / 1e9
+
+    def snapshot(self, call: Call | None = None) -> Snapshot:
         """Return a version that has every write acknowledged so far, by any process."""
+        asked_ns = time.monotonic_ns()
+        if asked_ns - self._asked_ns > _PAUSE_NS:
+            self._release_if_cut()
+        self._asked_ns = asked_ns
         # The stamp is stored after the version and so read before it.
         if self._changes[self._slot] == self._stamp and (latest := self.latest) is not None:
             return latest
-        asked_ns = time.monotonic_ns()
-        with self._opening:
-            began_ns, stamp = time.monotonic_ns(), self._changes[self._slot]
-            # A look that began after this call did serves it too.
-            if self.latest is not None and (stamp == self._stamp or self._looked_ns > asked_ns):
-                return self.latest
-            latest = self._refresh()
-            self._stamp, self._looked_ns = stamp, began_ns
-            return latest
+        return self.storage.wait_for(partial(self._look, asked_ns), call, self._opening)
 
-    def snapshot_named(self, token: str) -> Snapshot:
+    def snapshot_named(self, token: str, call: Call) -> Snapshot:
         """Reopen the version that a cursor reads, and keep it for the cursor of the next page."""
-        latest = self.snapshot()
+        latest = self.snapshot(call)
         if token == latest.token:
             return latest
         collection_id, _, rest = token.partition("-")
@@ -75,18 +80,12 @@ class Collection:
             )
         if int(version) > latest.version:
             # It comes from a process that has looked more recently.
-            with self._opening:
-                latest = self._refresh()
+            latest = self.storage.wait_for(self._refresh, call, self._opening)
             if token == latest.token:
                 return latest
-        with reporting_failures(self.storage.location), suppress(FileNotFoundError):
-            successor = self.log.name(int(version) + 1)
-            if not has_expired(self.storage.modified(successor)):
-                self.storage.touch(successor)
-                record = self.log.read(int(version))
-                snapshot = record and open_snapshot(self.log, self.id, record, self._cache, latest)
-                if snapshot and snapshot.token == token:
-                    return snapshot
+        snapshot = self.storage.wait_for(partial(self._reopen, int(version), latest), call)
+        if snapshot and snapshot.token == token:
+            return snapshot
         raise FailedPrecondition(
             "the cursor has expired: the version of the collection that it reads is gone; "
             "search again without `after`"
@@ -100,8 +99,7 @@ class Collection:
             seen = None
             try:
                 # Never from the stamp: a writer may have died before it could announce its commit.
-                with self._opening:
-                    base = self._refresh()
+                base = self.storage.wait_for(self._refresh, workspace.call, self._opening)
                 draft = Draft(workspace, base.definition, base)
                 yield draft
                 record = draft.publish(self.id) if draft.is_changed else base.record
@@ -124,6 +122,34 @@ class Collection:
             latest, self.latest = self.latest, None
         if latest is not None:
             self._cache.discard(latest.definition.index_ids.values())
+
+    def _release_if_cut(self) -> None:
+        """Reading past the end of a mapped file would end the process. Opening it names it."""
+        latest = self.latest
+        for segment in latest.segments if latest else ():
+            for name, size in segment.mapped_files():
+                with suppress(OSError):
+                    if os.stat(self.storage.mapped_path(name)).st_size < size:
+                        self.release()
+                        self.storage.distrust(name)
+
+    def _look(self, asked_ns: int) -> Snapshot:
+        began_ns, stamp = time.monotonic_ns(), self._changes[self._slot]
+        # A look that began after the call did serves it too.
+        if self.latest is not None and (stamp == self._stamp or self._looked_ns > asked_ns):
+            return self.latest
+        latest = self._refresh()
+        self._stamp, self._looked_ns = stamp, began_ns
+        return latest
+
+    def _reopen(self, version: int, latest: Snapshot) -> Snapshot | None:
+        with reporting_failures(self.storage.location), suppress(FileNotFoundError):
+            successor = self.log.name(version + 1)
+            if not has_expired(self.storage.modified(successor)):
+                self.storage.touch(successor)
+                record = self.log.read(version)
+                return record and open_snapshot(self.log, self.id, record, self._cache, latest)
+        return None
 
     def _refresh(self) -> Snapshot:
         with reporting_failures(self.storage.location):

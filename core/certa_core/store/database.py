@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import pyarrow as pa
 
@@ -38,6 +39,9 @@ from certa_model.errors import (
 )
 from certa_model.indexes import Index
 
+# Somewhat less than the time between chores, which use each open collection themselves.
+_IDLE_SECONDS = 25
+
 
 class Database:
     def __init__(self, storage: Storage, cache: Cache, background_merges: bool) -> None:
@@ -46,6 +50,7 @@ class Database:
         self.upkeep = Upkeep(background_merges, self.do_chores)
         self._absorb = background_merges
         self._guard = threading.RLock()
+        self._looking = threading.Lock()
         self._is_closed = False
         self._catalog = Catalog(0, {}, {})
         self._stamp = self._looked_ns = -1
@@ -57,26 +62,20 @@ class Database:
         self.catalog()
         self.upkeep.start()
 
-    def catalog(self) -> Catalog:
-        asked_ns = time.monotonic_ns()
-        with self._guard:
-            if self._is_closed:
-                raise FailedPrecondition("the database is closed")
-            began_ns, stamp = time.monotonic_ns(), self._changes[CATALOG_SLOT]
-            # A look that began after this call did serves it too.
-            if stamp != self._stamp and self._looked_ns <= asked_ns:
-                with reporting_failures(self.storage.location):
-                    self._install(read_catalog(self.storage, self._catalog))
-                self._stamp, self._looked_ns = stamp, began_ns
-            return self._catalog
+    def catalog(self, call: Call | None = None) -> Catalog:
+        if self._changes[CATALOG_SLOT] != self._stamp:
+            self.storage.wait_for(partial(self._look, time.monotonic_ns()), call, self._looking)
+        if self._is_closed:
+            raise FailedPrecondition("the database is closed")
+        return self._catalog
 
-    def collection(self, name: str) -> Collection:
+    def collection(self, name: str, call: Call | None = None) -> Collection:
         if self._changes[CATALOG_SLOT] == self._stamp:
             try:
                 return self._by_name[name]
             except (KeyError, TypeError):
                 pass
-        self.catalog()
+        self.catalog(call)
         with self._guard:
             catalog = self._catalog
             collection_id = catalog.ids[catalog.resolve(name)]
@@ -89,8 +88,8 @@ class Database:
             self._by_name[name] = self._by_id[collection_id]
             return self._by_id[collection_id]
 
-    def writer(self, name: str) -> Writer:
-        if writer := self._writers.get(self.collection(name).id):
+    def writer(self, name: str, call: Call | None = None) -> Writer:
+        if writer := self._writers.get(self.collection(name, call).id):
             return writer
         raise NotFound("the collection was dropped during the call")
 
@@ -107,7 +106,7 @@ class Database:
         call: Call,
     ) -> int:
         check_name(name)
-        self.catalog().check_free(name)
+        self.catalog(call).check_free(name)
         collection_id = new_id()
         with Workspace(self.storage, call) as workspace:
             draft, count = first_draft(workspace, rows, key, indexes)
@@ -167,8 +166,11 @@ class Database:
     def do_chores(self, call: Call) -> None:
         # Lets go of collections that others have dropped.
         self.catalog()
+        has_room = self.storage.trim_copies()
         for collection in self.opened_collections():
-            if collection.latest is not None:
+            if not has_room and collection.idle_seconds > _IDLE_SECONDS:
+                collection.release()
+            elif collection.latest is not None:
                 with logging_failure("mending an index"):
                     store_rebuilt_indexes(collection, collection.snapshot().segments, call)
                     self.upkeep.consider(collection)
@@ -190,13 +192,25 @@ class Database:
 
     @contextmanager
     def _changing(self, call: Call) -> Iterator[Catalog]:
-        known = self.catalog()
+        known = self.catalog(call)
         with self.storage.lock(CATALOG, call):
             try:
                 call.check()
                 yield read_catalog(self.storage, known)
             finally:
                 self.storage.announce(CATALOG_SLOT)
+
+    def _look(self, asked_ns: int) -> None:
+        began_ns, stamp = time.monotonic_ns(), self._changes[CATALOG_SLOT]
+        # A look that began after the call did serves it too.
+        if self._is_closed or stamp == self._stamp or self._looked_ns > asked_ns:
+            return
+        with reporting_failures(self.storage.location):
+            catalog = read_catalog(self.storage, self._catalog)
+        with self._guard:
+            if not self._is_closed:
+                self._install(catalog)
+                self._stamp, self._looked_ns = stamp, began_ns
 
     def _install(self, catalog: Catalog) -> None:
         if catalog is self._catalog:

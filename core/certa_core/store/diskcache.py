@@ -1,9 +1,13 @@
-"""Local copies of remote files under a byte budget, shared by the processes of one machine."""
+"""Local copies of remote files under a byte budget, shared by the processes of one machine.
 
+A copy that is in use has a shared `flock`, which lasts as long as its mapping does. Removing such
+a copy would free no space, so it stays and is counted.
+"""
+
+import fcntl
 import os
-import threading
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,70 +20,93 @@ from certa_model.call import Call
 _COPIES = "copies"
 # Small files count as this much, which bounds their number and so the time to list them.
 _LEAST_FILE_BYTES = 256 << 10
-# The folder is trimmed to leave this share free, and looked at again once that has been added.
+# The folder is trimmed to leave this share free, so that it is not listed for every new copy.
 _HEADROOM_SHARE = 1 / 16
+
+# Starts a download, and returns its size and its pieces.
+Download = Callable[[], tuple[int, Iterable[Any]]]
 
 
 class DiskCache:
-    """The least recently opened copy goes first. A removed one lasts while it is mapped."""
+    """Room is made before a copy arrives. The least recently opened goes first."""
 
     def __init__(self, local: Folder, budget_bytes: int) -> None:
         self._local = local
         self._budget_bytes = budget_bytes
-        self._guard = threading.Lock()
-        self._room_bytes = 0
+        # The bytes of all copies, or more: only a listing lowers it.
+        self._tally = Path(local.location, "tally")
 
-    def map(self, url: str, download: Callable[[], Iterable[Any]]) -> pa.Buffer:
-        name = _copy_name(url)
+    def path(self, url: str) -> Path:
+        return Path(self._local.location, _COPIES, xxh3_128_hexdigest(url.encode()))
+
+    def map(self, url: str, download: Download) -> pa.Buffer:
+        copy = self.path(url)
         with suppress(FileNotFoundError):
-            return self._map_copy(name)
+            return _map_in_use(copy)
         # Whoever else wants the file waits for this download. A few hundred locks serve them all.
-        with self._local.lock(f"downloads/{name[-2:]}", Call()):
+        with self._local.lock(f"downloads/{copy.name[-2:]}", Call()), ExitStack() as held:
             with suppress(FileNotFoundError):
-                return self._map_copy(name)
-            staged, path = self._local.stage()
-            try:
-                with open(path, "xb") as file:
-                    file.writelines(download())
-                    file.flush()
-                    os.fsync(file.fileno())
-                content = self._local.map(staged)
-                self.keep(url, path)
-            finally:
-                self._local.remove(staged)
-        return content
+                return _map_in_use(copy)
+            (size, pieces), part = download(), copy.with_suffix(".part")
+            held.callback(part.unlink, missing_ok=True)
+            with self._room_for(size):
+                file = held.enter_context(open(part, "wb"))
+                fcntl.flock(file, fcntl.LOCK_SH)
+                file.truncate(size)
+            file.writelines(pieces)
+            file.flush()
+            os.fsync(file.fileno())
+            # Under the lock, so that no listing misses it between its two names.
+            with self._room_for(0):
+                part.rename(copy)
+            return _map_in_use(copy)
 
     def keep(self, url: str, path: Path) -> None:
         """Move a synced local file in, as the copy of `url`."""
-        size = max(path.stat().st_size, _LEAST_FILE_BYTES)
-        copy = Path(self._local.location, _copy_name(url))
-        copy.parent.mkdir(exist_ok=True)
-        path.rename(copy)
-        with self._guard:
-            self._room_bytes -= size
-            if self._room_bytes < 0:
-                self._room_bytes = int(self._budget_bytes * _HEADROOM_SHARE)
-                self._trim(self._budget_bytes - self._room_bytes)
+        with self._room_for(path.stat().st_size):
+            path.rename(self.path(url))
 
     def discard(self, url: str) -> None:
-        self._local.remove(_copy_name(url))
+        self.path(url).unlink(missing_ok=True)
 
-    def _map_copy(self, name: str) -> pa.Buffer:
-        self._local.touch(name)
-        return self._local.map(name)
+    def trim(self) -> bool:
+        """Say whether the copies fit the budget, once enough of the unused ones are gone."""
+        with self._room_for(0) as fits:
+            return fits
 
-    def _trim(self, most_bytes: int) -> None:
+    @contextmanager
+    def _room_for(self, size: int) -> Iterator[bool]:
+        added = size and max(size, _LEAST_FILE_BYTES)
+        with self._local.lock(_COPIES, Call()):
+            try:
+                total = int(self._tally.read_text()) + added
+            except (FileNotFoundError, ValueError):
+                total = self._budget_bytes + 1
+            if total > self._budget_bytes:
+                total = added + self._shrink(self._budget_bytes * (1 - _HEADROOM_SHARE) - added)
+            self._tally.write_text(str(total))
+            yield total <= self._budget_bytes
+
+    def _shrink(self, most_bytes: float) -> int:
+        """Return the bytes that remain."""
         copies = []
         for entry in os.scandir(Path(self._local.location, _COPIES)):
             with suppress(FileNotFoundError):
                 status = entry.stat()
-                copies.append((status.st_mtime, max(status.st_size, _LEAST_FILE_BYTES), entry.name))
-        for _, size, name in sorted(copies, reverse=True):
-            if size <= most_bytes:
-                most_bytes -= size
-            else:
-                self._local.remove(f"{_COPIES}/{name}")
+                copies.append((status.st_mtime, max(status.st_size, _LEAST_FILE_BYTES), entry.path))
+        total = sum(size for _, size, _ in copies)
+        for _, size, path in sorted(copies):
+            if total <= most_bytes:
+                break
+            with suppress(BlockingIOError, FileNotFoundError), open(path, "rb") as file:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                os.unlink(path)
+                total -= size
+        return total
 
 
-def _copy_name(url: str) -> str:
-    return f"{_COPIES}/{xxh3_128_hexdigest(url.encode())}"
+def _map_in_use(copy: Path) -> pa.Buffer:
+    os.utime(copy)
+    with pa.memory_map(str(copy)) as file:
+        fcntl.flock(file.fileno(), fcntl.LOCK_SH)
+        return file.read_buffer()

@@ -14,6 +14,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from certa_core.store.storage import CHANGE_SLOTS, new_id, polling_lock
+from certa_core.store.waiting import in_this_thread
 from certa_model.call import Call
 
 _STAGING = "staging"
@@ -27,6 +28,7 @@ class Folder:
     """A Storage. Nothing is written until it is asked for, so a read-only copy can be checked."""
 
     has_exclusive_locks = True
+    wait_for = staticmethod(in_this_thread)
 
     def __init__(self, root: str | os.PathLike[str]) -> None:
         self.location = os.path.abspath(root)
@@ -58,6 +60,12 @@ class Folder:
     def map(self, name: str) -> pa.Buffer:
         with pa.memory_map(self._path(name)) as file:
             return file.read_buffer()
+
+    def mapped_path(self, name: str) -> str:
+        return self._path(name)
+
+    def trim_copies(self) -> bool:
+        return True
 
     def distrust(self, name: str) -> None:
         """There are no copies to drop."""
@@ -111,7 +119,7 @@ class Folder:
     def is_staged(self, name: str) -> bool:
         return name.startswith(f"{_STAGING}/")
 
-    def adopt(self, renames: Mapping[str, str]) -> None:
+    def adopt(self, renames: Mapping[str, str], call: Call) -> None:
         folders = {os.path.dirname(self._path(name)) for name in renames.values()}
         for folder in folders:
             _make_folder(folder)

@@ -32,7 +32,7 @@ def create_index(collection: Collection, index: Index, call: Call) -> None:
     built: dict[str, Segment] = {}
     with Workspace(collection.storage, call) as workspace:
         for attempt in range(_UNLOCKED_PASSES):
-            snapshot = collection.snapshot()
+            snapshot = collection.snapshot(call)
             check_can_add(snapshot.definition, index)
             alone = snapshot.definition._replace(indexes={}, index_ids={})
             definition = with_index(alone, index, index_id)

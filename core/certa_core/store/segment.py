@@ -114,6 +114,13 @@ class Segment:
             if scratch.exists():
                 shutil.rmtree(scratch, ignore_errors=True)
 
+    def mapped_files(self) -> list[tuple[str, int]]:
+        """Return the name and size of each file that this segment now reads from."""
+        rows = self.rows.entry
+        indexes = (file for file in self.index_files.values() if file and file.name in self._mapped)
+        others = (file[:2] for file in (rows.checksums, *indexes) if file)
+        return [(rows.name, rows.size), *others]
+
     def can_lend(self, column: str, index_id: str) -> bool:
         """Say whether a build can start from this index. A long load may outlast its file."""
         file = self.index_files.get(index_id)

@@ -25,6 +25,7 @@ from certa_core.store.manifest import (
 from certa_core.store.rowfile import RowFile
 from certa_core.store.segment import Member, Segment
 from certa_core.store.storage import Storage
+from certa_model.call import Call
 
 
 class Snapshot:
@@ -56,7 +57,7 @@ class Snapshot:
         self._cache = cache
         self._slots: dict[str, Slot] = {}
 
-    def opened(self, column: str) -> Any:
+    def opened(self, column: str, call: Call | None = None) -> Any:
         slot, cache = self._slots.get(column), self._cache
         if slot is None:
             slot = self._slots[column] = cache.slot(self.definition.index_ids[column])
@@ -71,6 +72,7 @@ class Snapshot:
             self.token,
             self.version,
             lambda other: kind_of(index).open_index(index, self, other),
+            call,
         )
 
 

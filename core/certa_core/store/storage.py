@@ -10,6 +10,7 @@ from typing import Protocol
 
 import pyarrow as pa
 
+from certa_core.store.waiting import WaitFor
 from certa_model.call import Call
 from certa_model.errors import FailedPrecondition, ResourceExhausted, Unavailable
 
@@ -37,6 +38,10 @@ class Storage(Protocol):
     @property
     def changes(self) -> Changes: ...
 
+    @property
+    def wait_for(self) -> WaitFor:
+        """How a call does work that uses the storage, so that it still ends on time."""
+
     def announce(self, slot: int) -> int:
         """Change a slot's number. Return the new one, or -1 if it says nothing of other writers."""
 
@@ -44,6 +49,12 @@ class Storage(Protocol):
 
     def map(self, name: str) -> pa.Buffer:
         """Map a file. The mapping holds no descriptor, and outlives the file's removal."""
+
+    def mapped_path(self, name: str) -> str | Path:
+        """Return the local file that `map` maps."""
+
+    def trim_copies(self) -> bool:
+        """Say whether the local copies that are in use fit their budget."""
 
     def distrust(self, name: str) -> None:
         """Drop any local copy of a file that was found damaged."""
@@ -64,7 +75,7 @@ class Storage(Protocol):
     def stage(self) -> tuple[str, Path]:
         """Return an unused name, and the local path at which the caller may write it."""
 
-    def adopt(self, renames: Mapping[str, str]) -> None:
+    def adopt(self, renames: Mapping[str, str], call: Call) -> None:
         """Durably give staged files, which their writer has synced, their lasting names."""
 
     def remove(self, name: str) -> None:

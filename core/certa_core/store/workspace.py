@@ -16,6 +16,7 @@ from certa_core.store.container import StoredFile
 from certa_core.store.folder import sync
 from certa_core.store.storage import Storage
 from certa_model.call import Call
+from certa_model.errors import CertaError
 
 # A small file goes out in one system call.
 _BUFFER_BYTES = 64 << 10
@@ -38,8 +39,9 @@ class Workspace:
     def __exit__(self, *_: object) -> None:
         if self._syncer is not None:
             self._syncer.shutdown(cancel_futures=True)
-        for name in list(self._staged):
-            self.discard(name)
+        if left := list(self._staged):
+            with suppress(CertaError):
+                self.storage.wait_for(lambda: list(map(self.discard, left)), self.call)
 
     def stage(self, suffix: str) -> tuple[str, Path]:
         """Return the name and the local path for a new file or folder."""
@@ -88,7 +90,7 @@ class Workspace:
         """Give staged files their lasting names. They are still removed unless `keep` follows."""
         self.wait_for_disk()
         self._staged.update(renames.values())
-        self.storage.adopt(renames)
+        self.storage.adopt(renames, self.call)
         self._staged.difference_update(renames)
 
     def keep(self, names: Iterable[str]) -> None:

@@ -36,7 +36,7 @@ class Writer:
         self._small = GroupCommitter(collection, absorb)
 
     def upsert(self, rows: pa.RecordBatchReader, call: Call) -> int:
-        base = self._collection.snapshot()
+        base = self._collection.snapshot(call)
         conformer = Conformer(base.definition, rows.schema)
         small, batches = _peek(conformer.read(rows, call), 0)
         if small is not None:
@@ -55,7 +55,7 @@ class Writer:
                 return upsert_all(draft, members)
 
     def update(self, rows: pa.RecordBatchReader, call: Call) -> int:
-        base = self._collection.snapshot()
+        base = self._collection.snapshot(call)
         conformer = Conformer(base.definition, rows.schema)
         if len(rows.schema) and not conformer.has_key:
             raise InvalidArgument(f"the rows of an update need the key column {shown(base.key)}")
@@ -77,7 +77,7 @@ class Writer:
                 return _join_update(draft, base, members, rows.schema.names)
 
     def delete_keys(self, keys: pa.Array, call: Call) -> int:
-        base = self._collection.snapshot()
+        base = self._collection.snapshot(call)
         distinct = pc.unique(sought_keys(base.key, keys, base.schema))
         return self._small.submit(lambda group: group.delete(distinct), call)
 

@@ -82,7 +82,7 @@ def match_text(
     return addresses[: offsets[1]], scores[: offsets[1]]
 
 
-def opened_for(snapshot: Snapshot, leaf: Leaf) -> OpenedText:
+def opened_for(snapshot: Snapshot, leaf: Leaf, call: Call | None = None) -> OpenedText:
     index = snapshot.indexes.get(leaf.column)
     if not isinstance(index, TextIndex):
         if leaf.column not in snapshot.schema.names:
@@ -96,7 +96,7 @@ def opened_for(snapshot: Snapshot, leaf: Leaf) -> OpenedText:
             f"the index on {shown(leaf.column)} has no positions, which a phrase needs; "
             "make it again with positions=True"
         )
-    opened: OpenedText = snapshot.opened(leaf.column)
+    opened: OpenedText = snapshot.opened(leaf.column, call)
     return opened
 
 
@@ -141,7 +141,7 @@ def _search_roots(
         _root_plans[options] = plan_of_leaves(leaves_of(queries[0]))
         return _search_roots(snapshot, queries, options, k, mask, call, start)
 
-    opened = [opened_for(snapshot, leaf) for leaf in plan.leaves]
+    opened = [opened_for(snapshot, leaf, call) for leaf in plan.leaves]
     prefix = plan.leaves[0].ends_in_prefix
     arrays, census = empty_ranking(len(texts), k), np.empty((len(texts), CENSUS_SIZE), np.int64)
     with_arena(
@@ -189,7 +189,7 @@ def _run_tree(
     opened: dict[str, OpenedText] = {}
 
     def analyzer_of(leaf: Leaf) -> Analyzer:
-        opened[leaf.column] = opened_for(snapshot, leaf)
+        opened[leaf.column] = opened_for(snapshot, leaf, call)
         return opened[leaf.column].analyzer
 
     shaper = Shaper(analyzer_of)

@@ -58,7 +58,7 @@ def search_vectors(
     field = queries[0].field
     index = snapshot.indexes.get(field)
     if isinstance(index, VectorIndex):
-        request, opened = _request(index.metric, *kinds.pop()), snapshot.opened(field)
+        request, opened = _request(index.metric, *kinds.pop()), snapshot.opened(field, call)
     else:
         request, opened = _request(None, *kinds.pop()), _open_unindexed(snapshot, field)
     if not opened.dimensions:
