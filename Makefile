@@ -8,7 +8,7 @@ export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/programs/bin:$(PATH)
 
 .PHONY: demo lint lint-protos format soak pins
 .PHONY: test test-bounds test-image test-cluster test-kills
-.PHONY: bench-s3 bench-ray
+.PHONY: bench-s3 bench-ray bench-interfaces
 .PHONY: bench bench-serving bench-vectors bench-features bench-client bench-writes bench-data
 
 demo: .venv/.certa
@@ -72,6 +72,9 @@ soak: .venv/.dev
 
 bench-features: .venv/.bench bench-data
 	$(BIN)/python -m benchmarks.features $(SECTIONS)
+
+bench-interfaces: .venv/.bench bench-data
+	$(BIN)/python -m benchmarks.interfaces $(SECTIONS)
 
 bench-client: .venv/.bench bench-data
 	$(BIN)/python -m benchmarks.client $(SECTIONS)

@@ -26,7 +26,7 @@ _FIELDS = ["body", "price"]
 # Lance takes milliseconds for some of these.
 _QUERIES = 100
 _CHECKED_QUERIES = 5
-# The word that both nested shapes leave out, as in LucenePeer.java.
+# The word that both nested shapes leave out, as in Queries.java.
 _UNWANTED = "not"
 
 

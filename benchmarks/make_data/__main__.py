@@ -3,7 +3,7 @@
 import time
 
 from benchmarks.data import DATA, atomic
-from benchmarks.make_data.corpus import make_corpus
+from benchmarks.make_data.corpus import make_corpus, make_translations
 from benchmarks.make_data.queries import make_queries
 from benchmarks.make_data.sources import make_sources
 from benchmarks.make_data.vectors import make_fashion_mnist, make_passages, make_word_vectors
@@ -12,6 +12,7 @@ from benchmarks.make_data.vectors import make_fashion_mnist, make_passages, make
 STEPS = {
     "sources": make_sources,
     "corpus.parquet": make_corpus,
+    "translations.parquet": make_translations,
     "queries": make_queries,
     "vectors/passages": make_passages,
     "vectors/fashion-mnist": make_fashion_mnist,

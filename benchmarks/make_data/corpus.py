@@ -1,4 +1,4 @@
-"""A million distinct English passages, from dictionaries, manuals, speeches, news and books."""
+"""A million distinct English passages of many kinds, and one manual in eight other languages."""
 
 import gzip
 import hashlib
@@ -33,6 +33,9 @@ MANUALS = [
     "qtbase5-doc-html",
     "racket-doc",
 ]
+TRANSLATIONS = [
+    f"libreoffice-help-{code}" for code in ("de", "el", "es", "fr", "ja", "pl", "ru", "zh-cn")
+]
 
 
 def dictionary(root: Path) -> Passages:
@@ -47,7 +50,7 @@ def dictionary(root: Path) -> Passages:
 
 
 def manual(root: Path) -> Passages:
-    """One passage for each paragraph of a package's English HTML pages."""
+    """One passage for each paragraph of a package's HTML pages."""
     for path in sorted(root.rglob("*.html")):
         if path.is_file() and not path.is_symlink() and "translations" not in path.parts:
             page = LexborHTMLParser(path.read_text("utf-8", errors="ignore"))
@@ -94,8 +97,16 @@ def words(text: str) -> list[str]:
 
 
 def make_corpus(target: Path) -> None:
+    write_passages(sources(), target)
+
+
+def make_translations(target: Path) -> None:
+    write_passages(((name, manual(debian_package(name))) for name in TRANSLATIONS), target)
+
+
+def write_passages(named_passages: Iterator[tuple[str, Passages]], target: Path) -> None:
     rows: dict[str, tuple[str, str, str]] = {}  # keyed by the body's words: no duplicates
-    for source, passages in sources():
+    for source, passages in named_passages:
         for title, body in passages:
             if title.strip() and len(key := words(body)) >= MIN_WORDS:
                 row = " ".join(title.split()), " ".join(body.split()), source

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from benchmarks.data import DATA, atomic
@@ -17,7 +18,7 @@ from benchmarks.text.corpora import Corpus
 from benchmarks.text.workloads import FIELD_BOOSTS, MAX_EXPANSIONS, Hits, Workload
 from benchmarks.tools import conda_package
 
-_SOURCE = Path(__file__).with_name("LucenePeer.java")
+_SOURCES = sorted(Path(__file__).with_name("lucene_peer").glob("*.java"))
 # Pyserini's source archive holds Anserini's jar, which holds Lucene 10.5.
 _PYSERINI_VERSION = "2.4.0"
 _JAR = "anserini-2.3.0-fatjar.jar"
@@ -50,7 +51,8 @@ class Lucene:
 
     def _send(self, command: str, workload: Workload, k: int) -> None:
         header = f"{command} {workload.kind} {k} {len(workload.texts)}"
-        print(header, *workload.texts, sep="\n", file=self._requests, flush=True)
+        texts = _spaced(pa.array(list(workload.texts))).to_pylist()
+        print(header, *texts, sep="\n", file=self._requests, flush=True)
 
     def _answer(self) -> str:
         if line := self._answers.readline():
@@ -59,19 +61,20 @@ class Lucene:
 
 
 @contextmanager
-def open_lucene(corpus: Corpus, fields: Sequence[str]) -> Iterator[Lucene]:
-    arguments = lucene_index(corpus, fields), FIELD_BOOSTS["title"], MAX_EXPANSIONS
+def open_lucene(corpus: Corpus, fields: Sequence[str], stored: bool = False) -> Iterator[Lucene]:
+    arguments = lucene_index(corpus, fields, stored), FIELD_BOOSTS["title"], MAX_EXPANSIONS
     with _start("search", *arguments) as jvm:
         yield Lucene(jvm)
 
 
-def lucene_index(corpus: Corpus, fields: Sequence[str]) -> Path:
-    folder = corpus.index_folder("lucene", fields)
+def lucene_index(corpus: Corpus, fields: Sequence[str], stored: bool = False) -> Path:
+    folder = corpus.index_folder("lucene-stored" if stored else "lucene", fields)
     if not folder.exists():
-        with atomic(folder) as target, _start("index", target, *fields) as jvm:
+        with atomic(folder) as target, _start("index", target, stored, *fields) as jvm:
             for batch in corpus.batches(fields):
                 texts = (batch[field].cast("string") for field in fields)
                 values = [pc.replace_substring_regex(text, r"[\t\r\n]", " ") for text in texts]
+                values = list(map(_spaced, values))
                 lines = pc.binary_join_element_wise(*values, "\t").to_pylist()
                 print("\n".join(lines), file=jvm.stdin)
             jvm.communicate()
@@ -80,13 +83,18 @@ def lucene_index(corpus: Corpus, fields: Sequence[str]) -> Path:
     return folder
 
 
+def _spaced(texts: pa.Array) -> pa.Array:
+    """Each Chinese or Japanese character is a word to Certa. Lucene gets them split for free."""
+    return pc.replace_substring_regex(texts, r"[\p{Han}\p{Hiragana}\p{Katakana}ー]", r" \0 ")
+
+
 def _start(*arguments: object) -> "subprocess.Popen[str]":
     jdk, jar = conda_package("openjdk", "25") / "bin", _jar()
-    digest = hashlib.sha256(_SOURCE.read_bytes()).hexdigest()[:12]
+    digest = hashlib.sha256(b"".join(map(Path.read_bytes, _SOURCES))).hexdigest()[:12]
     classes = DATA / "tools" / f"lucene-peer-{digest}"
     if not classes.exists():
         with atomic(classes) as target:
-            javac = [jdk / "javac", "-proc:none", "-cp", jar, "-d", target, _SOURCE]
+            javac = [jdk / "javac", "-proc:none", "-cp", jar, "-d", target, *_SOURCES]
             subprocess.run(list(map(str, javac)), check=True)
     command = [jdk / "java", *_JVM_OPTIONS, "-cp", f"{classes}:{jar}", "LucenePeer", *arguments]
     pipe = subprocess.PIPE

@@ -65,7 +65,7 @@ class Run:
             raise SystemExit(f"{title}: --only leaves no queries to time")
         jvms = [engine for engine in engines.values() if isinstance(engine, Lucene)]
         for jvm in jvms:
-            _warm_up(jvm, list(cells.values()))
+            warm_up(jvm, list(cells.values()))
         first, *rivals = engines
         ratios: dict[str, dict[str, float]] = {rival: {} for rival in rivals}
         rows = []
@@ -96,7 +96,7 @@ def wrong_cases(
     return wrong
 
 
-def _warm_up(jvm: Lucene, cells: Sequence[tuple[Workload, int]]) -> None:
+def warm_up(jvm: Lucene, cells: Sequence[tuple[Workload, int]]) -> None:
     """Run the cells until their times stop falling, with a core left free for the JIT compiler."""
     passes = {str(n): partial(jvm.seconds, *cell) for n, cell in enumerate(cells)}
     earliest_end, best, falling = time.monotonic() + _JVM_WARM_UP_SECONDS, math.inf, True
