@@ -85,12 +85,6 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + "s" * (count != 1)
 
 
-def type_name(kind: object) -> str:
-    """Name an Arrow type without the details of its layout."""
-    name = re.sub(r"large_|\b(item|element): ", "", str(kind))
-    return re.sub(r"^fixed_size_list<(.*)>\[(\d+)\]$", r"vector<\1>[\2]", name)
-
-
 def _caption(rows: Rows, count: int) -> str:
     return counted(count, "hit") + (f", the first {len(rows)} shown" if len(rows) < count else "")
 

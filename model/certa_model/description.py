@@ -1,5 +1,6 @@
 """What `describe()` tells about a collection."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -31,3 +32,9 @@ class Description:
     version: int
     indexes: Sequence[IndexDescription]
     aliases: Sequence[str]
+
+
+def type_name(kind: object) -> str:
+    """Name an Arrow type without the details of its layout."""
+    name = re.sub(r"large_|\b(item|element): ", "", str(kind))
+    return re.sub(r"^fixed_size_list<(.*)>\[(\d+)\]$", r"vector<\1>[\2]", name)

@@ -1,5 +1,6 @@
 import weakref
 from datetime import date, datetime
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -129,6 +130,32 @@ def test_names_in_another_case_or_padding_land_in_their_columns(shop, holder):
     shop.update(holder([{"id": 3, "PRICE": 7}]))
     assert shop.get(3).to_pylist() == [{"id": 3, "title": "Pot", "shop": None, "price": 7}]
     assert shop.describe().schema.names == names
+
+
+@pytest.mark.parametrize(
+    ("first", "later"),
+    [(1, 1.5), ([], [1]), ([1], [1.5]), ({"a": None}, {"a": 1}), (Decimal("1.5"), Decimal("1.25"))],
+)
+def test_a_value_too_wide_for_its_column_is_refused_with_a_way_out(db, name, first, later):
+    rows = db.create_collection(name, [{"id": 1, "v": first}], "id")
+    with pytest.raises(InvalidArgument, match=r"column 'v' holds .*first values.*a schema"):
+        rows.upsert([{"id": 1, "v": None}, {"id": 2, "v": later}])
+    assert rows.scan().read_all().to_pylist() == [{"id": 1, "v": first}]
+
+
+def test_later_decimals_may_be_larger(db, name):
+    rows = db.create_collection(name, [{"id": 1, "price": Decimal("1.50")}], "id")
+    rows.upsert([{"id": 2, "price": Decimal("1200.5")}])
+    assert rows.search(where="price > 1.5").to_list()[0]["price"] == Decimal("1200.5")
+
+
+@pytest.mark.parametrize("holder", [list, iter])
+def test_an_empty_dict_is_a_row(db, shop, name, holder):
+    with pytest.raises(InvalidArgument, match="need the key column 'id'"):
+        shop.upsert(holder([{}]))
+    numbered = db.create_collection(f"{name}-numbered", [{"n": 1}])
+    assert numbered.upsert(holder([{}, {}])) == 2
+    assert numbered.scan().read_all()["n"].to_pylist() == [1, None, None]
 
 
 def test_an_unknown_search_option_is_named(shop):

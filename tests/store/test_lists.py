@@ -12,18 +12,12 @@ def nearest(docs, vector):
     return list(zip(hits.keys.tolist(), hits.distances.tolist(), strict=True))
 
 
-def test_short_lists_of_floats_stay_lists(db, name):
-    rows = [{"id": 1, "prices": [1.5, 2.0]}, {"id": 2, "prices": [float("inf")]}]
+@pytest.mark.parametrize("length", [2, 16, 384])
+def test_lists_of_floats_stay_lists(db, name, length):
+    rows = [{"id": 1, "prices": [1.5] * length}, {"id": 2, "prices": [float("inf")]}]
     docs = db.create_collection(name, rows[:1], key="id")
     docs.upsert(rows[1:])
     assert docs.get([1, 2]).to_pylist() == rows
-
-
-def test_long_lists_of_one_length_are_vectors(db, name):
-    docs = db.create_collection(name, [{"id": 1, "v": [0.5] * 16}], key="id")
-    assert docs.get([1]).to_pylist() == [{"id": 1}]
-    with pytest.raises(InvalidArgument, match="'v' of row 2 has 1 values"):
-        docs.upsert([{"id": 2, "v": [0.5]}])
 
 
 @pytest.mark.parametrize(

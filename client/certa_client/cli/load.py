@@ -15,10 +15,10 @@ from certa_client.cli.options import Target, connected
 from certa_client.cli.output import progress_bar, say
 from certa_client.collection import Collection
 from certa_client.database import DEFAULT_TARGET, Database
-from certa_client.display import counted, type_name
+from certa_client.display import counted
 from certa_client.files import Files, Format
 from certa_client.loading import Expected, open_rows
-from certa_model.description import Description
+from certa_model.description import Description, type_name
 from certa_model.errors import FailedPrecondition, NotFound
 from certa_model.indexes import Index, TextIndex, VectorIndex, check_index
 

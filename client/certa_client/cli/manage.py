@@ -7,8 +7,8 @@ import click
 from certa_client.cli.indexes import indexing, summary
 from certa_client.cli.options import Target, connected, json_option
 from certa_client.cli.output import print_json, print_table, progress_bar, say, size
-from certa_client.display import counted, type_name
-from certa_model.description import Description
+from certa_client.display import counted
+from certa_model.description import Description, type_name
 from certa_model.indexes import Index
 
 

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from certa_client.display import type_name
 from certa_client.files import Files
 from certa_client.loading.columns import folded
 from certa_client.loading.values import CONVERSION_ERRORS
+from certa_model.description import type_name
 from certa_model.errors import InvalidArgument, shown
 
 # A column takes the first type that all of its values fit.

@@ -12,6 +12,7 @@ from certa_client.loading.binary import BinaryFile, VectorFiles
 from certa_client.loading.columns import conform, folded, merge_schemas
 from certa_client.loading.context import BATCH_BYTES, COMPRESSIONS, Load, TableFile, reading
 from certa_client.loading.json_lines import JsonLinesFile
+from certa_client.loading.values import blank_rows
 from certa_model.checks import check_choice, check_integer
 from certa_model.errors import InvalidArgument, shown, unknown
 
@@ -38,7 +39,7 @@ def read_files(load: Load) -> pa.RecordBatchReader:
         vectors = VectorFiles(matrices, load)
         if not tables:
             total = vectors.row_count
-            batches = iter([pa.record_batch([pa.nulls(total)], ["_"]).select([])])
+            batches = iter([blank_rows(total)])
         elif vectors.row_count != total:
             raise InvalidArgument(f"there are {total:,} rows but {vectors.row_count:,} vectors")
         field = pa.field(_vector_column(schema, load), vectors.type)

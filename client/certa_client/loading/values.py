@@ -21,7 +21,14 @@ def table_of_rows(rows: Sequence[Any], first_number: int = 0) -> pa.Table:
             raise InvalidArgument(f"each row must be a dict, but row {number} is {shown(row)}")
         if not row.keys() <= names.keys():
             names.update(dict.fromkeys(row))
+    if not names:
+        return pa.Table.from_batches([blank_rows(len(rows))])
     return table_of_columns({name: [row.get(name) for row in rows] for name in names})
+
+
+def blank_rows(count: int) -> pa.RecordBatch:
+    """Return rows that have no columns. Selecting none keeps their count."""
+    return pa.record_batch([pa.nulls(count)], ["_"]).select([])
 
 
 def table_of_columns(columns: Mapping[str, Any]) -> pa.Table:
@@ -50,6 +57,9 @@ def as_array(label: str, values: Any) -> pa.Array | pa.ChunkedArray:
         array = pa.array(values)
     except CONVERSION_ERRORS:
         return _array_of_mixed_values(label, values)
+    if pa.types.is_decimal128(array.type):
+        # Arrow allows only as many digits as these values have, and later ones may have more.
+        return array.cast(pa.decimal128(38, array.type.scale))
     if pa.types.is_temporal(array.type) and isinstance(values, list):
         # Arrow would follow the first value, and drop the others' time of day or assume a zone.
         kinds = {

@@ -16,6 +16,7 @@ from certa_core.store.vectors import vector_type
 from certa_core.vector.lists import as_vectors
 from certa_model import limits
 from certa_model.call import Call
+from certa_model.description import type_name
 from certa_model.errors import FailedPrecondition, InvalidArgument, shown
 from certa_model.indexes import VectorIndex
 
@@ -76,9 +77,7 @@ class Conformer:
             if values.null_count == len(values):
                 columns[name] = pa.nulls(len(values), type_)
             elif not stored.can_hold(type_, values.type):
-                raise InvalidArgument(
-                    f"column {shown(name)} holds {type_}, and cannot take {given.type}"
-                )
+                raise _misfit(name, type_, f"cannot take {type_name(values.type)}")
             elif stored.is_vector(type_):
                 columns[name] = as_vectors(name, values, type_, name_row)
             else:
@@ -95,7 +94,7 @@ class Conformer:
         if position < 0:
             self._check_spelling(name)
         index = self._definition.indexes.get(name)
-        type_ = vector_type(values, isinstance(index, VectorIndex))
+        type_ = vector_type(values) if isinstance(index, VectorIndex) else None
         type_ = stored.settled_type(values.type) if type_ is None else type_
         stored.check_new_column(name, type_, len(self.schema) - (position >= 0))
         if index is not None:
@@ -275,15 +274,22 @@ def _cast(name: str, values: pa.Array, type_: pa.DataType) -> pa.Array:
         converted = (values.cast(pa.large_string()) if by_value else values).cast(type_)
         is_faithful = _keeps_values(values, converted)
     except pa.ArrowException as error:
-        raise InvalidArgument(
-            f"column {shown(name)} holds {type_}, and a {values.type} value does not fit it: "
-            f"{str(error)[:500]}"
-        ) from None
+        raise _misfit(name, type_, f"a value does not fit it ({str(error)[:500]})") from None
     if not is_faithful:
-        raise InvalidArgument(
-            f"column {shown(name)} holds {type_}, and a {values.type} value does not fit it"
-        )
+        raise _misfit(name, type_, f"a value of type {type_name(values.type)} does not fit it")
     return converted
+
+
+def _misfit(name: str, type_: pa.DataType, fault: str) -> InvalidArgument:
+    # The user may never have written a string there.
+    guessed = " (empty lists and null fields count as text)" * (
+        types.is_nested(type_) and "string" in str(type_)
+    )
+    return InvalidArgument(
+        f"column {shown(name)} holds {type_name(type_)}, and {fault}. A column keeps the type of "
+        f"its first values{guessed}: write these to a new column, or create the collection with "
+        "a schema or --type that holds both"
+    )
 
 
 def _keeps_values(before: pa.Array, after: pa.Array) -> bool:

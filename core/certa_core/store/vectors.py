@@ -7,41 +7,30 @@ from pyarrow import types
 
 from certa_core.store.schema import is_list, is_number, is_vector
 from certa_core.vector.lists import from_numbers
-from certa_model import limits
-
-# Shorter lists are more often prices or coordinates than embeddings, and alike in length by chance.
-_FEWEST_UNDECLARED_DIMENSIONS = 16
 
 
-def vector_type(values: pa.Array, indexed: bool) -> pa.DataType | None:
-    """Return the vector type of a new column, or None if it is something else.
+def vector_type(values: pa.Array) -> pa.DataType | None:
+    """Return the type of a new column with a vector index, or None unless it is lists of numbers.
 
-    With a vector index, any lists of numbers are vectors, in float32 unless they came in float16.
-    Without one, lists of floats are vectors if they are long and of one length, in their type.
-    The type is null while there is no vector to take the length from.
+    Vectors are in float32 unless they came in float16. The type is null while there is no vector
+    to take the length from.
     """
     if not is_list(values.type):
         return None
     element = values.type.value_type
-    if not (
-        types.is_floating(element) or (indexed and (is_number(element) or element == pa.null()))
-    ):
+    if not (is_number(element) or types.is_null(element)):
         return None
-    if indexed and not types.is_float16(element):
+    if not types.is_float16(element):
         element = pa.float32()
     if types.is_fixed_size_list(values.type):
         return pa.list_(element, values.type.list_size)
     lengths = pc.list_value_length(values).drop_null().to_numpy()
     if not len(lengths):
         return pa.null()
-    if indexed:
-        # The commonest length, so that an error names the odd row out.
-        distinct, first, counts = np.unique(lengths, return_index=True, return_counts=True)
-        best = np.lexsort((first, -counts, distinct == 0))[0]
-        return pa.list_(element, max(1, int(distinct[best])))
-    if _FEWEST_UNDECLARED_DIMENSIONS <= lengths.min() == lengths.max() <= limits.MAX_DIMENSIONS:
-        return pa.list_(element, int(lengths[0]))
-    return None
+    # The commonest length, so that an error names the odd row out.
+    distinct, first, counts = np.unique(lengths, return_index=True, return_counts=True)
+    best = np.lexsort((first, -counts, distinct == 0))[0]
+    return pa.list_(element, max(1, int(distinct[best])))
 
 
 def zero_missing_vectors(batch: pa.RecordBatch) -> pa.RecordBatch:
