@@ -66,7 +66,10 @@ def test_rows_written_while_a_model_is_added_get_the_vectors_of_their_texts(db, 
         notes.update([{"id": 1, "text": "The rocket reached orbit."}, {"id": 2, "text": None}])
         notes.delete(4)
 
-    writes = [before_the_index, lambda: notes.update([{"id": 5, "text": "A violin sonata."}])]
+    def change(text):
+        return lambda: notes.update([{"id": 5, "text": text}])
+
+    writes = [before_the_index, change("A violin sonata."), change("Snow on the hills.")]
 
     def write(step):
         if step.stage == "embedding" and writes:
@@ -75,6 +78,22 @@ def test_rows_written_while_a_model_is_added_get_the_vectors_of_their_texts(db, 
     db.collection(name).create_index(MEANING, progress=write)
     assert not writes
     assert assert_vectors_follow_texts(notes) == [1, 2, 3, 5]
+
+
+@pytest.mark.parametrize("step", ["create_index", "upsert"])
+def test_a_client_that_stops_while_embedding_leaves_nothing(db, name, monkeypatch, step):
+    monkeypatch.setattr("certa_client.embedding.stored._ROWS_AT_ONCE", 1)
+    monkeypatch.setattr("certa_client.embedding.rows._ROWS_PER_STEP", 1)
+    notes = db.create_collection(name, NOTES, "id", [MEANING] if step == "upsert" else [])
+    version = notes.describe().version
+
+    def interrupt(progress):
+        if progress.stage == "embedding" and progress.done == 3:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        getattr(notes, step)(NOTES if step == "upsert" else MEANING, progress=interrupt)
+    assert notes.describe().version == version
 
 
 @pytest.mark.parametrize("padding", [0, 1 << 20])

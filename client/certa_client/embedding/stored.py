@@ -1,22 +1,25 @@
 """Adds an embedded column and its index to a collection that others may be writing to.
 
-Until the index exists, other writers bring no vectors. From then on the service makes them. So one
-pass before the index embeds every row, and one after it mends the rows written in between.
+The vectors wait in a file until all are made, and are stored in one write. Until the index exists,
+other writers bring no vectors. From then on the service makes them, so a last pass mends the rows
+written just before.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from tempfile import TemporaryFile
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from certa_client.embedding.rows import embed_rows, source_text
+from certa_client.loading.spool import Spool
 from certa_model.call import Call
 from certa_model.errors import AlreadyExists, CertaError, NotFound, shown
 from certa_model.indexes import VectorIndex
 from certa_model.service import Service
 
-_ROWS_PER_WRITE = 8_192
+_ROWS_AT_ONCE = 8_192
 
 
 def create_embedded_index(
@@ -53,44 +56,66 @@ class _Column:
         self._call = call
         self._both = [source, index.column]
         # For each key, the hashes of the text last embedded here and of its vector.
-        self._written: dict[object, tuple[int, int]] = {}
+        self._embedded: dict[object, tuple[int, int]] = {}
 
     def fill(self) -> None:
-        texts = self._service.scan(self._name, None, None, [self._source], self._call)
-        for rows in _slices(texts):
-            self._embed(rows)
-        if not self._written:
+        with TemporaryFile() as file:
+            spool = Spool(file)
+            # The second pass takes what was written during the first, which may be long.
+            for _ in range(2):
+                texts = self._service.scan(self._name, None, None, [self._source], self._call)
+                for rows in _slices(texts):
+                    spool.add(self._embed(self._unseen(rows)))
             # An update of no rows still adds the column.
-            self._embed(texts.schema.empty_table())
+            spool.add(self._embed(texts.schema.empty_table()))
+            self._store(spool.schema, spool.batches)
 
     def mend(self) -> None:
         for rows in _slices(self._service.scan(self._name, None, None, self._both, self._call)):
             # A row may change again while it is embedded, so each write is read back.
             while len(stale := self._stale(rows)):
-                self._embed(stale)
+                vectors = self._embed(stale)
+                self._store(vectors.schema, vectors.to_batches)
                 rows = self._get(stale, self._both)
 
-    def _embed(self, rows: pa.Table) -> None:
+    def _embed(self, rows: pa.Table) -> pa.Table:
+        """Return the rows' keys and vectors."""
         texts = rows.select(list(dict.fromkeys([self._key, self._source])))
-        done = len(self._written)
+        done = len(self._embedded)
         part = Call(None, lambda step: self._call.report(step.stage, done + step.done))
         rows = embed_rows(texts.to_reader(), [self._index], part).read_all()
-        self._written.update((key, (text, vector)) for key, text, vector in self._hashes(rows))
-        vectors = rows.select([self._key, self._index.column])
+        self._embedded.update((key, (text, vector)) for key, text, vector in self._hashes(rows))
+        return rows.select([self._key, self._index.column])
+
+    def _store(self, schema: pa.Schema, read: Callable[[], Iterable[pa.RecordBatch]]) -> None:
+        """Write the vectors of the rows that still exist, all or nothing."""
         while True:
+            kept = pa.RecordBatchReader.from_batches(schema, map(self._still_there, read()))
             try:
-                self._service.update(self._name, vectors.to_reader(), self._call)
+                self._service.update(self._name, kept, self._call)
                 return
             except NotFound:
-                # Some of the rows were deleted. If the collection was, this raises too.
-                kept = self._get(vectors, [])[self._key]
-                vectors = vectors.filter(pc.is_in(vectors[self._key], kept.combine_chunks()))
+                # A row was deleted just now. If the collection was, this raises too.
+                self._service.describe(self._name, self._call)
+
+    def _still_there(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        keys = self._get(pa.table(rows), [])[self._key]
+        return rows.filter(pc.is_in(rows[self._key], keys.combine_chunks()))
+
+    def _unseen(self, rows: pa.Table) -> pa.Table:
+        """Return the rows whose text has not been embedded here."""
+        keys, texts = rows[self._key].to_pylist(), rows[self._source].to_pylist()
+        is_unseen = [
+            self._embedded.get(key, [None])[0] != hash(source_text(text, self._index))
+            for key, text in zip(keys, texts, strict=True)
+        ]
+        return rows.filter(pa.array(is_unseen, pa.bool_()))
 
     def _stale(self, rows: pa.Table) -> pa.Table:
         """Return the rows whose text has no vector, or the one made here for an earlier text."""
         is_stale = []
         for key, text, vector in self._hashes(rows):
-            made_from, made = self._written.get(key, (None, None))
+            made_from, made = self._embedded.get(key, (None, None))
             lacks_vector = vector == hash(()) and text != hash("")
             is_stale.append(lacks_vector or (vector == made and text != made_from))
         return rows.filter(pa.array(is_stale, pa.bool_()))
@@ -106,5 +131,5 @@ class _Column:
 
 def _slices(rows: pa.RecordBatchReader) -> Iterator[pa.Table]:
     for batch in rows:
-        for start in range(0, len(batch), _ROWS_PER_WRITE):
-            yield pa.table(batch.slice(start, _ROWS_PER_WRITE))
+        for start in range(0, len(batch), _ROWS_AT_ONCE):
+            yield pa.table(batch.slice(start, _ROWS_AT_ONCE))

@@ -39,9 +39,10 @@ def read_tables(tables: Iterator[pa.Table], call: Call) -> pa.RecordBatchReader:
     if len(head) == 1:
         return head[0].to_reader()
     with ExitStack() as stack:
-        spool = Spool(stack.enter_context(TemporaryFile()), call)
+        spool = Spool(stack.enter_context(TemporaryFile()))
         for table in chain(head, tables):
             spool.add(table)
+            call.report("checking rows", spool.row_count)
         still_open = stack.pop_all()
 
     def batches() -> Iterator[pa.RecordBatch]:

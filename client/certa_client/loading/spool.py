@@ -1,4 +1,4 @@
-"""Tables that wait on disk, because the last of them may add a column or widen one."""
+"""Tables that wait on disk until the last has come. It may add a column or widen one."""
 
 import os
 from collections.abc import Iterator
@@ -7,19 +7,17 @@ from typing import IO
 import pyarrow as pa
 
 from certa_client.loading.columns import merge_schemas
-from certa_model.call import Call
 from certa_model.errors import InvalidArgument
 
 
 class Spool:
     """Several may share one file."""
 
-    def __init__(self, file: IO[bytes], call: Call) -> None:
+    def __init__(self, file: IO[bytes]) -> None:
         self.schema = pa.schema([])
         self.row_count = 0
         self._file = file
         self._offsets: list[int] = []
-        self._call = call
 
     def add(self, table: pa.Table) -> None:
         try:
@@ -33,7 +31,6 @@ class Spool:
         with pa.ipc.new_stream(self._file, table.schema) as writer:
             writer.write_table(table)
         self.row_count += len(table)
-        self._call.report("checking rows", self.row_count)
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         """Yield the rows with the columns and types that they came with."""

@@ -18,7 +18,7 @@ class TextFile(ABC):
     def __init__(self, path: Path, load: Load) -> None:
         self.path = path
         self._load = load
-        self._spool = Spool(load.spool_file, load.call)
+        self._spool = Spool(load.spool_file)
         self._strings: dict[str, TextColumn] = {}
         for table in self._tables():
             for name in table.column_names:
@@ -26,6 +26,7 @@ class TextFile(ABC):
                     column = self._strings[name] = load.text_column(name, self.delimiter is None)
                     column.observe(table[name].combine_chunks(), self._locate, self.delimiter)
             self._spool.add(table)
+            load.call.report("checking rows", self._spool.row_count)
         self.row_count = self._spool.row_count
 
     @abstractmethod
