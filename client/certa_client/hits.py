@@ -12,30 +12,12 @@ from certa_model.errors import InvalidArgument, shown
 from certa_model.options import SearchOptions
 from certa_model.queries import Nearest, Query, is_approximate
 from certa_model.results import Certificate, Details, Explanation, Highlight, Leg, Results
+from certa_model.values import as_dicts
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 _PRINTED_HITS = 50
-
-
-def as_dicts(rows: "pa.Table | pa.RecordBatch") -> list[dict[str, Any]]:
-    """Return rows as Python values. Without pandas, those cannot hold nanoseconds."""
-    try:
-        return list(rows.to_pylist())
-    except ValueError:
-        import pyarrow as pa
-
-        coarser = {pa.duration("ns"): pa.duration("us"), pa.time64("ns"): pa.time64("us")}
-        fields = [
-            field.with_type(
-                pa.timestamp("us", field.type.tz)
-                if pa.types.is_timestamp(field.type)
-                else coarser.get(field.type, field.type)
-            )
-            for field in rows.schema
-        ]
-        return list(rows.cast(pa.schema(fields), safe=False).to_pylist())
 
 
 class Hits:
@@ -146,7 +128,8 @@ class Hits:
         table = self.to_arrow()
         with_nulls = {column.type for column in table.columns if column.null_count}
         exact = {kind: pd.ArrowDtype(kind) for kind in with_nulls if pa.types.is_integer(kind)}
-        return table.to_pandas(types_mapper=exact.get)
+        # Python's dates end at the year 9999.
+        return table.to_pandas(types_mapper=exact.get, date_as_object=False)
 
     def to_polars(self) -> Any:
         import polars as pl

@@ -70,14 +70,12 @@ def make_snippet(
 
 
 def marked_rows(
-    rows: Sequence[dict[str, Any]],
-    highlights: Sequence[Mapping[str, Sequence[Highlight]]],
-    length: int = SNIPPET_CHARACTERS,
+    rows: Sequence[dict[str, Any]], highlights: Sequence[Mapping[str, Sequence[Highlight]]]
 ) -> list[dict[str, Any]]:
     """Put a snippet in place of each highlighted value."""
     return [
         {
-            column: make_snippet(value, found[column], length)
+            column: make_snippet(value, found[column], SNIPPET_CHARACTERS)
             if found and column in found
             else value
             for column, value in row.items()
@@ -112,6 +110,9 @@ def _densest(text: str, marks: list[Span], length: int) -> Span:
 def _widened(text: str, core: Span, length: int) -> Span:
     """Add context on both sides up to `length`, without cutting through a word."""
     start = max(0, min(core[0] - (length - (core[1] - core[0])) // 2, len(text) - length))
+    if core[1] <= length:
+        # A text reads best from its beginning.
+        start = 0
     end = start + length
     if start > 0 and (space := text.find(" ", start - 1, min(core[0], start + _LONGEST_WORD))) >= 0:
         start = space + 1

@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 import socket
 import subprocess
@@ -197,3 +198,8 @@ def test_the_demo_shows_hits_for_every_kind_of_query(files):
     output = invoke("demo")
     assert output.count("_score") + output.count("_distance") == output.count("Certificate:") == 10
     assert "wand_exactness_certificate_attempts_total" in output
+    tables = re.findall(r"^name .*?(?=^Certificate:)", output, re.DOTALL | re.MULTILINE)
+    assert len(tables) == 10
+    for lines in map(str.splitlines, tables):
+        assert len(lines) <= 2 + 3
+        assert max(map(len, lines)) <= 100

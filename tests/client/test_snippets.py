@@ -18,6 +18,11 @@ def test_the_stretch_with_most_distinct_matches_wins():
     assert snippet.html("b") == "…filler a <b>red</b> <b>kite</b> flew…"
 
 
+def test_a_text_is_shown_from_its_start_if_its_matches_are_near_it():
+    text = f"Translate a shell pattern {'filler ' * 20}"
+    assert make_snippet(text, find("pattern", text), 26).text == "Translate a shell pattern…"
+
+
 def test_list_elements_are_joined():
     snippet = make_snippet(["dark green", None, "tea pot"], [Highlight(0, 3, 2)], None)
     assert snippet.html() == "dark green |  | <mark>tea</mark> pot"

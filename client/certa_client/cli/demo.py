@@ -24,13 +24,17 @@ from certa_client.cli.output import print_table, say
 from certa_client.cli.search import certificate_text
 from certa_client.collection import Collection
 from certa_client.database import Database, connect
-from certa_client.snippets import marked_rows
+from certa_client.hits import Hits
+from certa_client.snippets import make_snippet
 from certa_model.indexes import Index, TextIndex, VectorIndex
 from certa_model.queries import Bool, Boost, Hybrid, Match, MultiMatch, Nearest, Phrase, Query
 
 _HOST = "127.0.0.1"
 _DIMENSIONS = 128
 _NAME = "python-docs"
+_PIPED_WIDTH = 100
+_SCORE_AND_GAPS = 17
+_SHORTEST_DOC = 28
 
 
 @click.command()
@@ -105,14 +109,25 @@ def _show(docs: Collection, title: str, query: Query, where: str | None = None) 
     _heading(title)
     if not has_vector:
         say(_as_typed(query) + (f" where {where}" if where else ""))
-    rows = marked_rows(hits.to_list(), hits.highlights, length=70)
-    print_table([{name: row[name] for name in list(row)[1:]} for row in rows])
+    print_table(list(_fitted(hits)))
     if hits.certificate.attempts:
         say(f"Certificate: {certificate_text(hits.certificate)}")
     elif has_vector:
         say("Certificate: none; distances are exact, and the choice of neighbours is approximate.")
     else:
         say("Certificate: none needed; this kind of query always runs the exact scorer.")
+
+
+def _fitted(hits: Hits) -> Iterator[dict[str, Any]]:
+    """Cut each docstring so that its row fits one line, in a terminal or a pipe."""
+    rows = hits.to_list()
+    width = shutil.get_terminal_size((_PIPED_WIDTH, 0)).columns
+    room = width - max((len(row["name"]) for row in rows), default=0) - _SCORE_AND_GAPS
+    for row, found in zip(rows, hits.highlights or [{}] * len(rows), strict=True):
+        del row["_row_id"]
+        for column, length in (("name", None), ("doc", max(room, _SHORTEST_DOC))):
+            row[column] = make_snippet(row[column], found.get(column, ()), length)
+        yield row
 
 
 def _as_typed(value: Any) -> str:

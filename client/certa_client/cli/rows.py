@@ -9,8 +9,8 @@ from certa_client.cli.options import Target, connected, filtered, json_option, s
 from certa_client.cli.output import print_json, print_rows, say
 from certa_client.collection import Collection
 from certa_client.display import counted
-from certa_client.hits import as_dicts
 from certa_model.errors import InvalidArgument
+from certa_model.values import as_dicts
 
 
 @click.command()
