@@ -35,6 +35,7 @@ class Engine:
     """A Service on a folder or an S3 bucket, which other engines in other processes may share.
 
     With `background_merges` off, each write stays a segment of its own until `optimize`.
+    `cache_sharers` is the number of processes that have the one budget between them.
     """
 
     def __init__(
@@ -42,20 +43,21 @@ class Engine:
         location: str | os.PathLike[str],
         *,
         cache_bytes: int = 4 << 30,
+        cache_sharers: int = 1,
         background_merges: bool = True,
         **bucket_options: Any,
     ) -> None:
         check_integer("cache_bytes", cache_bytes, 0, 2**63 - 1)
         self._location = full_location(location)
         self._bucket_options = BucketOptions(**bucket_options)
-        self._cache_bytes = cache_bytes
+        self._cache_bytes, self._cache_sharers = cache_bytes, cache_sharers
         self._background_merges = background_merges
         self._database.catalog()
 
     @cached_property
     def _database(self) -> Database:
         storage = open_storage(self._location, self._bucket_options)
-        cache = Cache(self._cache_bytes, storage.wait_for)
+        cache = Cache(self._cache_bytes, storage.wait_for, self._cache_sharers)
         database = Database(storage, cache, self._background_merges)
         # Also when the engine is forgotten, or the program ends without closing it.
         self._close = weakref.finalize(self, database.close)
@@ -180,6 +182,10 @@ class Engine:
             segment.rows.batches()
         for column in snapshot.indexes:
             self._index_figures(snapshot, column, Call())
+
+    @property
+    def cache(self) -> Cache:
+        return self._database.cache
 
     def figures(self) -> Mapping[str, int]:
         """Return numbers for metrics. `segments` counts those of the collections in use."""

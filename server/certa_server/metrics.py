@@ -39,7 +39,7 @@ _COUNTER_HELP = {
     "worker_restarts": "Workers that died and were replaced.",
 }
 _GAUGE_HELP = {
-    "cache_bytes": "The size of the open indexes.",
+    "cache_bytes": "The size of the open indexes, each counted once however many workers map it.",
     "cache_budget_bytes": "The most that the open indexes of all workers may take.",
     "collections": "Collections in the data folder.",
     "segments": "Segments of all collections.",
@@ -61,8 +61,8 @@ class Census(NamedTuple):
 
     rows: Sequence[Any]
     process_ids: Sequence[int]
-    restarts: int
-    cache_budget_bytes: int
+    # Those that are no sum over the workers' rows.
+    figures: Mapping[str, float]
 
 
 class MetricsPort:
@@ -128,8 +128,7 @@ class _Collector(Collector):
         figures |= {name: rows[:, tally.FIGURE_AT[name]].max() for name in _SHARED_LEVELS}
         figures |= _process_figures(census.process_ids)
         figures["workers"] = len(census.process_ids)
-        figures["worker_restarts"] = census.restarts
-        figures["cache_budget_bytes"] = census.cache_budget_bytes
+        figures |= census.figures
 
         for name, meaning in _CERTIFICATE_HELP.items():
             yield CounterMetricFamily(f"wand_exactness_certificate_{name}", meaning, figures[name])

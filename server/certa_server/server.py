@@ -46,4 +46,5 @@ class Server:
 
     def _take_census(self) -> Census:
         self._worker.publish_figures()
-        return Census([self._row], [os.getpid()], 0, self._settings.cache_bytes)
+        figures = {"worker_restarts": 0, "cache_budget_bytes": self._settings.cache_bytes}
+        return Census([self._row], [os.getpid()], figures)

@@ -14,7 +14,7 @@ class Settings:
     listen: str = "127.0.0.1:50051"
     metrics: str | None = "127.0.0.1:9464"
     workers: int = 1
-    # Shared equally among the workers.
+    # For all workers together.
     cache_bytes: int = 4 << 30
     # These three are for an s3:// location.
     staleness_seconds: float = 0.0

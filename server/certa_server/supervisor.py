@@ -10,6 +10,7 @@ import signal
 import socket
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection, wait
@@ -18,6 +19,7 @@ from typing import Any
 
 from certa_model.addresses import Address
 from certa_model.errors import CertaError, Unavailable
+from certa_server.budget import Holdings, trim
 from certa_server.logs import log, log_json_to_stderr
 from certa_server.metrics import Census, MetricsPort
 from certa_server.settings import Settings
@@ -26,8 +28,10 @@ from certa_server.tally import ROW_BYTES, Tally
 _SPAWN = multiprocessing.get_context("spawn")
 # A worker that cannot start is tried again at this pace.
 _RESTART_SECONDS = 1.0
-# A scrape goes ahead with older cache figures after waiting this long for a busy worker.
-_PUBLISH_SECONDS = 2.0
+# How often the workers' caches are trimmed to their common budget, besides at each scrape.
+_TRIM_SECONDS = 1.0
+# After waiting this long for a busy worker, the supervisor goes ahead with what it said before.
+_ANSWER_SECONDS = 2.0
 # How much longer than its drain a worker gets before it is killed.
 _EXIT_SECONDS = 4.0
 
@@ -58,6 +62,7 @@ class Supervisor:
                     slot.await_serving()
             for slot in self._slots:
                 threading.Thread(target=self._keep_alive, args=(slot,), daemon=True).start()
+            threading.Thread(target=self._keep_within_budget, daemon=True).start()
             self._opened = opened.pop_all()
 
     def close(self) -> None:
@@ -80,6 +85,24 @@ class Supervisor:
                 log("worker failed to start", logging.ERROR, worker=slot.number, cause=str(error))
                 self._stopping.wait(_RESTART_SECONDS)
 
+    def _keep_within_budget(self) -> None:
+        while not self._stopping.wait(_TRIM_SECONDS):
+            with self._census_lock:
+                self._trim_caches(publish=False)
+
+    def _trim_caches(self, publish: bool) -> int:
+        """Return the bytes that are left. With `publish`, the workers also update their rows."""
+        serving = self._serving()
+        holdings = [slot.ask(evicted=(), publish=False) for slot in serving]
+        evicted, held_bytes = trim(holdings, self._settings.cache_bytes)
+        if evicted or publish:
+            for slot in serving:
+                slot.ask(evicted, publish)
+        return held_bytes
+
+    def _serving(self) -> list["_Slot"]:
+        return [slot for slot in self._slots if slot.is_serving]
+
     def _stop_workers(self) -> None:
         with self._census_lock:
             self._stopping.set()
@@ -93,16 +116,19 @@ class Supervisor:
             process.join()
 
     def _is_serving(self) -> bool:
-        return not self._stopping.is_set() and any(slot.is_serving for slot in self._slots)
+        return not self._stopping.is_set() and bool(self._serving())
 
     def _take_census(self) -> Census:
         with self._census_lock:
-            serving = [slot for slot in self._slots if slot.is_serving]
-            for slot in serving:
-                slot.refresh_figures()
-            process_ids = [slot.process.pid or 0 for slot in serving if slot.process]
-        rows = [slot.row for slot in self._slots]
-        return Census(rows, process_ids, self._restarts, self._settings.cache_bytes)
+            held_bytes = self._trim_caches(publish=True)
+            process_ids = [slot.process.pid or 0 for slot in self._serving() if slot.process]
+            figures = {
+                "worker_restarts": self._restarts,
+                "cache_budget_bytes": self._settings.cache_bytes,
+            }
+            if not self._settings.ray:
+                figures["cache_bytes"] = held_bytes
+        return Census([slot.row for slot in self._slots], process_ids, figures)
 
 
 class _Slot:
@@ -120,6 +146,8 @@ class _Slot:
             process = _SPAWN.Process(target=_work, args=(settings, self.number, self.row, far_end))
             process.start()
         self.process = process
+        self._holdings = Holdings()
+        self._owes_answer = False
 
     def await_serving(self) -> None:
         try:
@@ -137,12 +165,15 @@ class _Slot:
         Tally(self.row).clear_levels()
         return self.process.exitcode
 
-    def refresh_figures(self) -> None:
+    def ask(self, evicted: Sequence[str], publish: bool) -> Holdings:
+        """Have the worker close some indexes, perhaps update its row, and tell what it holds."""
         with suppress(EOFError, OSError):
-            while self._pipe.poll():  # an answer that came too late for the scrape before
-                self._pipe.recv()
-            self._pipe.send(None)
-            self._pipe.poll(_PUBLISH_SECONDS)
+            if not self._owes_answer:
+                self._pipe.send((evicted, publish))
+            self._owes_answer = not self._pipe.poll(_ANSWER_SECONDS)
+            if not self._owes_answer:
+                self._holdings = self._pipe.recv()
+        return self._holdings
 
 
 def _reserve(address: Address) -> socket.socket:
@@ -178,16 +209,19 @@ def _work(settings: Settings, number: int, row: Any, pipe: Connection) -> None:
         pipe.send(error)
         return
 
-    def publish_when_asked() -> None:
+    def answer_supervisor() -> None:
         with suppress(EOFError, OSError):
+            pipe.send(None)
             while True:
-                pipe.send(None)
-                pipe.recv()
-                worker.publish_figures()
+                evicted, publish = pipe.recv()
+                worker.engine.cache.evict(evicted)
+                if publish:
+                    worker.publish_figures()
+                pipe.send(worker.holdings())
         stop.set()
 
     log("worker serving", worker=number)
-    threading.Thread(target=publish_when_asked, name="figures", daemon=True).start()
+    threading.Thread(target=answer_supervisor, name="supervisor", daemon=True).start()
     await_signal(stop)
     worker.drain()
 

@@ -5,6 +5,7 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -16,8 +17,9 @@ from grpc_reflection.v1alpha import reflection
 from certa.v1 import service_pb2 as wire
 from certa_core.engine import Engine
 from certa_model import limits
-from certa_model.errors import FailedPrecondition, Unavailable
+from certa_model.errors import CertaError, FailedPrecondition, Unavailable
 from certa_server.access import Keyring, tls_credentials
+from certa_server.budget import Holdings, OpenIndex
 from certa_server.gate import Gate
 from certa_server.intake import SMALL_MESSAGE_BYTES
 from certa_server.lanes import Lane
@@ -57,12 +59,16 @@ class Worker:
         self._writes = Lane("writes at once", MAX_WRITES)
         self.engine = _engine_maker(settings)(
             settings.location,
-            cache_bytes=settings.cache_bytes // settings.workers,
+            # On Ray, each worker has caches of its own on the nodes.
+            cache_bytes=settings.cache_bytes // (settings.workers if settings.ray else 1),
+            cache_sharers=settings.workers,
             background_merges=settings.background_merges,
             staleness_seconds=settings.staleness_seconds,
             disk_cache=settings.disk_cache,
             disk_cache_bytes=settings.disk_cache_bytes,
         )
+        self._engine_figures = self.engine.figures()
+        self._lookup_times: dict[int, float] = {}
         self._add_routes(wire.GetServerResponse(worker_count=settings.workers, worker=number))
         self._health = health.HealthServicer()
         self._set_serving(False)
@@ -101,7 +107,18 @@ class Worker:
             lane.in_use for lane in (self._searches, self._streams, self._scans, self._writes)
         )
         own = {"requests_in_flight": in_flight, "cpu_seconds": time.process_time()}
-        self._tally.publish({**self.engine.figures(), **own})
+        # Metrics are most wanted when the storage fails, so its last figures stand in.
+        with suppress(CertaError, OSError):
+            self._engine_figures = self.engine.figures()
+        self._tally.publish({**self._engine_figures, **own})
+
+    def holdings(self) -> Holdings:
+        """The cache numbers its lookups, so each is dated here, when it is first seen."""
+        cache, known, now = self.engine.cache, self._lookup_times, time.monotonic()
+        opened = cache.opened()
+        times = self._lookup_times = {lookup: known.get(lookup, now) for lookup, _, _ in opened}
+        indexes = [OpenIndex(times[lookup], index_id, size) for lookup, index_id, size in opened]
+        return Holdings(cache.columns.nbytes, indexes)
 
     def drain(self) -> None:
         """Take no more calls, finish those in progress, and close the engine."""

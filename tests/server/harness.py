@@ -14,6 +14,7 @@ import pytest
 from google.protobuf.json_format import MessageToDict
 from prometheus_client.parser import text_string_to_metric_families
 
+from certa.v1 import service_pb2 as wire
 from certa.v1.service_pb2_grpc import CertaServiceStub
 from certa_server.server import Server
 from certa_server.settings import Settings
@@ -72,6 +73,14 @@ def raw_stub(server):
     """A client with gRPC's default settings and none of Certa's code."""
     with raw_channel(server) as channel:
         yield CertaServiceStub(channel)
+
+
+def stub_for_each_worker(server, opened):
+    stubs = {}
+    while len(stubs) < 2:
+        stub = opened.enter_context(raw_stub(server))
+        stubs[stub.GetServer(wire.GetServerRequest()).worker] = stub
+    return stubs.values()
 
 
 @contextmanager

@@ -20,7 +20,15 @@ from certa_model.call import Call
 from certa_model.sizes import parse_size
 from certa_server.command import serve
 from tests.server.conftest import BIRDS
-from tests.server.harness import FREE_PORTS, SERVE, Scrape, ServerProcess, raw_stub, wait_until
+from tests.server.harness import (
+    FREE_PORTS,
+    SERVE,
+    Scrape,
+    ServerProcess,
+    raw_stub,
+    stub_for_each_worker,
+    wait_until,
+)
 
 
 @pytest.fixture(scope="module")
@@ -30,14 +38,6 @@ def pair(tmp_path_factory):
         with connect(server.target) as db:
             db.create_collection("birds", BIRDS, key="id", indexes=[TextIndex("title")])
         yield server
-
-
-def stub_for_each_worker(server, opened):
-    stubs = {}
-    while len(stubs) < 2:
-        stub = opened.enter_context(raw_stub(server))
-        stubs[stub.GetServer(wire.GetServerRequest()).worker] = stub
-    return stubs.values()
 
 
 def test_every_worker_sees_each_write_at_once(pair, name):

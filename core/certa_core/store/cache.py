@@ -32,12 +32,15 @@ class Slot:
 class Cache:
     """An evicted index is freed when the last search that uses it ends."""
 
-    def __init__(self, budget_bytes: int, wait_for: WaitFor = in_this_thread) -> None:
+    def __init__(
+        self, budget_bytes: int, wait_for: WaitFor = in_this_thread, sharers: int = 1
+    ) -> None:
         self._wait_for = wait_for
         self.budget_bytes = budget_bytes
         self.hits = self.misses = self.evictions = self._opened_bytes = 0
         # These take far longer to build than an index takes to open, so opened indexes give way.
-        self.columns = ColumnIndexes(min(budget_bytes // 2, limits.COLUMN_INDEX_BYTES), self._trim)
+        room = min(budget_bytes // 2 // sharers, limits.COLUMN_INDEX_BYTES)
+        self.columns = ColumnIndexes(room, self._trim)
         self._guard = threading.Lock()
         self._slots = weakref.WeakValueDictionary[str, Slot]()
         self._filled: dict[str, Slot] = {}
@@ -80,6 +83,16 @@ class Cache:
             for index_id in index_ids:
                 if slot := self._filled.get(index_id):
                     self._empty(slot)
+
+    def evict(self, index_ids: Collection[str]) -> None:
+        """Close indexes to make room for those of another process."""
+        self.evictions += len(self._filled.keys() & index_ids)
+        self.discard(index_ids)
+
+    def opened(self) -> list[tuple[int, str, int]]:
+        """Return the number of each open index's last lookup, its id and its size."""
+        with self._guard:
+            return [(slot.used, slot.id, slot.nbytes) for slot in self._filled.values()]
 
     def clear(self) -> None:
         self.discard(list(self._filled))
