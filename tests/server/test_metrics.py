@@ -3,6 +3,7 @@
 import json
 import logging
 import subprocess
+import sys
 import threading
 import urllib.error
 from concurrent.futures import ThreadPoolExecutor
@@ -105,3 +106,43 @@ def test_logs_tell_of_slow_queries_and_faults_but_not_of_contents(
     assert (slow.message, slow.facts["collection"]) == ("slow query", "birds")
     assert (failed.levelno, failed.facts["error"]) == (logging.ERROR, "KeyError")
     assert "confidential" not in json.dumps([slow.facts, failed.facts])
+
+
+BACKGROUND_FAILURES = """
+import logging, threading, warnings
+from certa_core.store.upkeep import logging_failure
+from certa_model.errors import InvalidArgument
+from certa_server.logs import log_json_to_stderr
+
+log_json_to_stderr()
+row = "confi" + "dential"
+for error in InvalidArgument(row), KeyError(row), OSError(28, "No space left", "segment-7"):
+    with logging_failure("a merge"):
+        raise error
+thread = threading.Thread(target=int, args=[row])
+thread.start()
+thread.join()
+type("Litter", (), {"__del__": lambda _: int(row)})()
+warnings.warn(row)
+logging.getLogger("grpc._server").error(f"Exception calling application: {row}")
+"""
+
+
+def test_background_failures_are_logged_as_json_with_no_contents():
+    command = [sys.executable, "-c", BACKGROUND_FAILURES]
+    text = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    lines = list(map(json.loads, text.splitlines()))
+    assert "confidential" not in text
+    assert lines[0]["event"] == "a merge failed: InvalidArgument"
+    assert "No space left: 'segment-7'" in lines[2]["event"]
+    errors = [line.get("error") for line in lines]
+    assert errors == [None, "KeyError", None, "ValueError", "ValueError", None, None]
+
+
+def test_metrics_are_served_while_the_storage_fails(drone_folder, monkeypatch):
+    def fail(_):
+        raise OSError("the bucket is away")
+
+    with start_server(drone_folder) as server:
+        monkeypatch.setattr(Engine, "figures", fail)
+        assert Scrape(server)("certa_collections") >= 2
