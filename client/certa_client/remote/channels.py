@@ -5,12 +5,12 @@ import threading
 from collections.abc import Iterator
 from itertools import cycle
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import grpc
+from google.protobuf.message_factory import GetMessageClass
 
 from certa.v1 import service_pb2 as wire
-from certa.v1.service_pb2_grpc import CertaServiceStub
 from certa_model import limits
 from certa_model.addresses import Address
 from certa_model.errors import FailedPrecondition, InvalidArgument, shown
@@ -18,6 +18,7 @@ from certa_model.errors import FailedPrecondition, InvalidArgument, shown
 File: TypeAlias = str | os.PathLike[str]
 
 _DEFAULT_PORT = 50051
+_SERVICE = wire.DESCRIPTOR.services_by_name["CertaService"]
 _OPTIONS = {
     "grpc.max_receive_message_length": limits.MAX_MESSAGE_BYTES,
     # Channels to one address would otherwise share a connection, and so a worker.
@@ -34,19 +35,23 @@ _OPTIONS = {
 _grpc_process: int | None = None
 
 
-class Stub(CertaServiceStub):
-    """Adds a unary form of each load, such as `UpsertRowsAtOnce`, which needs no threads.
+class Stub:
+    """The methods of one channel, by name. They take requests that are already serialized."""
 
-    With one message each way, a stream and a unary call are the same on the wire.
-    """
-
-    def __init__(self, channel: grpc.Channel) -> None:
-        super().__init__(channel)
-        for rpc in ("CreateCollection", "UpsertRows", "UpdateRows"):
-            request, reply = getattr(wire, f"{rpc}Request"), getattr(wire, f"{rpc}Response")
-            path = f"/certa.v1.CertaService/{rpc}"
-            call = channel.unary_unary(path, request.SerializeToString, reply.FromString)
-            setattr(self, f"{rpc}AtOnce", call)
+    def __init__(self, channel: Any) -> None:
+        # A unary call needs no threads. A load of one message can be one too, as they are the same
+        # on the wire.
+        self.unary: dict[str, Any] = {}
+        self.streaming: dict[str, Any] = {}
+        for method in _SERVICE.methods:
+            path = f"/{_SERVICE.full_name}/{method.name}"
+            parse = GetMessageClass(method.output_type).FromString
+            stream = channel.stream_stream if method.client_streaming else channel.unary_stream
+            self.unary[method.name] = channel.unary_unary(
+                path, None, parse, _registered_method=True
+            )
+            if method.server_streaming:
+                self.streaming[method.name] = stream(path, None, parse, _registered_method=True)
 
 
 class Channels:

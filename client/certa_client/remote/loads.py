@@ -2,13 +2,14 @@
 
 import threading
 from collections.abc import Iterator
+from itertools import chain
 from queue import SimpleQueue
 from typing import Any
 
 import pyarrow as pa
 
 from certa.codec.arrow import split_rows, write_ipc
-from certa_client.remote.requests import within_limit
+from certa_client.remote.requests import serialize
 from certa_client.remote.transport import Transport
 from certa_model.call import Call
 
@@ -20,19 +21,19 @@ def load(transport: Transport, rpc: str, first: Any, rows: pa.RecordBatchReader,
     requests = _requests(first, rows)
     head = next(requests)
     if head.commit and not head.report_progress:
-        return int(transport.unary(f"{rpc}AtOnce", head, call, writes=True).row_count)
-    return _stream(transport, rpc, head, requests, call)
+        return int(transport.unary(rpc, head, call, writes=True).row_count)
+    return _stream(transport, rpc, map(serialize, chain((head,), requests)), call)
 
 
-def _stream(transport: Transport, rpc: str, head: Any, requests: Iterator[Any], call: Call) -> int:
+def _stream(transport: Transport, rpc: str, requests: Iterator[bytes], call: Call) -> int:
     """Read the rows and report progress on the caller's thread.
 
     Many sources, such as SQLite cursors, work on no other. gRPC's threads send it their news.
     """
-    outbox: SimpleQueue[Any] = SimpleQueue()
+    outbox: SimpleQueue[bytes | None] = SimpleQueue()
     news: SimpleQueue[Any] = SimpleQueue()
 
-    def send() -> Iterator[Any]:
+    def send() -> Iterator[bytes]:
         for request in iter(outbox.get, None):
             news.put(_PART_TAKEN)
             yield request
@@ -45,7 +46,7 @@ def _stream(transport: Transport, rpc: str, head: Any, requests: Iterator[Any], 
             news.put(error)
         news.put(None)
 
-    outbox.put(head)
+    outbox.put(next(requests))
     stream = transport.open_stream(rpc, send(), call)
     threading.Thread(target=receive, name="certa-load", daemon=True).start()
     written = 0
@@ -71,7 +72,7 @@ def _requests(first: Any, rows: pa.RecordBatchReader) -> Iterator[Any]:
     request = first
     request.rows.arrow = write_ipc(next(parts))
     for part in parts:
-        yield within_limit(request)
+        yield request
         request = type(first)(rows={"arrow": write_ipc(part)})
     request.commit = True
-    yield within_limit(request)
+    yield request

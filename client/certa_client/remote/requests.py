@@ -21,10 +21,9 @@ Request = TypeVar("Request", bound=Message)
 def named(request: Callable[..., Request], name: str, **fields: Any) -> Request:
     check_text("a collection's name", name, limits.MAX_QUERY_CHARACTERS)
     try:
-        message = request(collection=name, **fields)
+        return request(collection=name, **fields)
     except ENCODING_ERRORS as error:
         raise _unsendable(error) from None
-    return within_limit(message)
 
 
 def search_request(
@@ -39,7 +38,7 @@ def search_request(
         else:
             fields = {"queries": list(map(encode_query, queries))}
         fields["options"] = OPTIONS.encode(options)
-        return within_limit(request(collection=name, format=ROW_FORMAT_ARROW, **fields))
+        return request(collection=name, format=ROW_FORMAT_ARROW, **fields)
     except ENCODING_ERRORS as error:
         check_text("a collection's name", name)
         for query in queries:
@@ -61,14 +60,14 @@ def selecting(select: Sequence[str] | None) -> Fields:
     return {"format": ROW_FORMAT_ARROW, "select": encode_strings(select)}
 
 
-def within_limit(request: Request) -> Request:
-    size = request.ByteSize()
-    if size > limits.MAX_MESSAGE_BYTES:
+def serialize(request: Message) -> bytes:
+    data = request.SerializeToString()
+    if len(data) > limits.MAX_MESSAGE_BYTES:
         raise ResourceExhausted(
-            f"the request has {size:,} bytes and the limit is {limits.MAX_MESSAGE_BYTES:,}; "
+            f"the request has {len(data):,} bytes and the limit is {limits.MAX_MESSAGE_BYTES:,}; "
             "send fewer keys or queries at a time, or smaller rows"
         )
-    return request
+    return data
 
 
 def _unsendable(error: Exception) -> InvalidArgument:

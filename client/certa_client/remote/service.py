@@ -9,7 +9,7 @@ from certa.codec.errors import decode_error
 from certa.codec.results import unpack_results
 from certa.v1 import service_pb2 as wire
 from certa_client.remote.channels import Channels, File
-from certa_client.remote.requests import matching, named, search_request, selecting
+from certa_client.remote.requests import matching, named, search_request, selecting, serialize
 from certa_client.remote.transport import Transport
 from certa_model.call import Call
 from certa_model.checks import check_integer, check_text
@@ -61,10 +61,11 @@ class RemoteService:
         """Yield each query's results in order, while another thread reads and sends the queries."""
         failures: list[Exception] = []
 
-        def send() -> Iterator[wire.StreamSearchRequest]:
+        def send() -> Iterator[bytes]:
             try:
                 for query in queries:
-                    yield search_request(wire.StreamSearchRequest, name, (query,), options)
+                    request = search_request(wire.StreamSearchRequest, name, (query,), options)
+                    yield serialize(request)
             except Exception as error:
                 # gRPC would log it and cancel the answers that are still owed.
                 failures.append(error)
@@ -171,7 +172,7 @@ class RemoteService:
     def close(self) -> None:
         self._channels.close()
 
-    def _rows(self, rpc: str, request: object, call: Call) -> "pa.RecordBatchReader":
+    def _rows(self, rpc: str, request: Any, call: Call) -> "pa.RecordBatchReader":
         import pyarrow as pa
 
         from certa.codec.arrow import read_ipc

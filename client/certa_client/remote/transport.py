@@ -9,11 +9,13 @@ from itertools import chain
 from typing import Any, TypeVar
 
 import grpc
+from google.protobuf.message import Message
 
 from certa.codec.errors import Overloaded, decode_error, decode_status
 from certa.v1 import service_pb2 as wire
 from certa_client.calls import on_start
 from certa_client.remote.channels import Channels
+from certa_client.remote.requests import serialize
 from certa_model.call import Call
 from certa_model.errors import Cancelled, CertaError, DeadlineExceeded, InvalidArgument, Unavailable
 
@@ -39,20 +41,21 @@ class Transport:
         self._retries = retries
         self._has_answered = False
 
-    def unary(self, rpc: str, request: object, call: Call, *, writes: bool = False) -> Any:
-        return self._retry(partial(self._send, rpc, request, call), call, writes)
+    def unary(self, rpc: str, request: Message, call: Call, *, writes: bool = False) -> Any:
+        return self._retry(partial(self._send, rpc, serialize(request), call), call, writes)
 
-    def replies(self, rpc: str, request: object, call: Call, *, writes: bool = False) -> Any:
+    def replies(self, rpc: str, request: Message, call: Call, *, writes: bool = False) -> Any:
         """Return a stream's replies. Its first is awaited here, and so is any refusal."""
+        data = serialize(request)
 
         def begin() -> Iterator[Any]:
-            replies = self.read(self._start(rpc, request, call), call)
+            replies = self.read(self._start(rpc, data, call), call)
             first = next(replies, None)
             return replies if first is None else chain((first,), replies)
 
         return self._retry(begin, call, writes)
 
-    def open_stream(self, rpc: str, requests: Iterator[object], call: Call) -> Any:
+    def open_stream(self, rpc: str, requests: Iterator[bytes], call: Call) -> Any:
         """Start a two-way stream. It is never repeated, because its requests are used up."""
         return self._retry(partial(self._start, rpc, requests, call), call, writes=True)
 
@@ -83,14 +86,14 @@ class Transport:
             failures += 1
 
     def _meet_server(self, call: Call) -> None:
-        workers = self._send("GetServer", wire.GetServerRequest(), call).worker_count
+        workers = self._send("GetServer", serialize(wire.GetServerRequest()), call).worker_count
         spread = 1 if workers == 1 else min(workers * _CONNECTIONS_PER_WORKER, _MOST_CONNECTIONS)
         self._channels.open(self._connections or spread)
         self._has_answered = True
 
-    def _send(self, rpc: str, request: object, call: Call) -> Any:
+    def _send(self, rpc: str, request: bytes, call: Call) -> Any:
         call.check()
-        method = getattr(self._channels.next_stub(), rpc)
+        method = self._channels.next_stub().unary[rpc]
         try:
             if on_start.get() is None:
                 return method(request, call.seconds_left, self._metadata)
@@ -104,9 +107,9 @@ class Transport:
         except grpc.RpcError as status:
             raise self._error(status, call) from None
 
-    def _start(self, rpc: str, request: object, call: Call) -> Any:
+    def _start(self, rpc: str, request: bytes | Iterator[bytes], call: Call) -> Any:
         call.check()
-        method = getattr(self._channels.next_stub(), rpc)
+        method = self._channels.next_stub().streaming[rpc]
         stream = method(request, call.seconds_left, self._metadata)
         call.on_cancel(stream.cancel)
         return stream
