@@ -68,3 +68,21 @@ def test_a_stored_value_is_never_cut_to_fit_the_plain_form(either, name, kind):
         db.create_collection(name, pa.table({"moment": pa.array([1_001], kind)}))
         with refused("FAILED_PRECONDITION", "no plain form"):
             scan(stub, name)
+
+
+@pytest.mark.parametrize(
+    ("kind", "count", "text"),
+    [
+        (pa.timestamp("us", "UTC"), 2**63 - 1, "+294247-01-10T04:00:54.775807Z"),
+        (pa.timestamp("ms", "Asia/Tokyo"), 1_500, "1970-01-01T00:00:01.500Z"),
+        (pa.timestamp("s"), -(10**11), "-1199-02-15T14:13:20"),
+        (pa.date32(), 2**31 - 1, "+5881580-07-11"),
+    ],
+    ids=str,
+)
+def test_a_moment_of_any_year_has_its_text(either, name, kind, count, text):
+    with raw_stub(either) as stub, connect(either.target) as db:
+        db.create_collection(name, pa.table({"moment": pa.array([count, None], kind)}))
+        [reply] = stub.ScanRows(wire.ScanRowsRequest(collection=name))
+    moment, null = (row.fields["moment"] for row in reply.rows.values)
+    assert (moment.timestamp_value or moment.date_value, null.WhichOneof("kind")) == (text, None)

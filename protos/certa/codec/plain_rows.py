@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from certa.codec.values import decode_value, encode_value
 from certa.v1 import collection_pb2, rows_pb2
 from certa_model import limits
 from certa_model.errors import FailedPrecondition, InvalidArgument, ResourceExhausted, shown
+from certa_model.values import python_values
 
 _LIST = re.compile(r"(?:large_)?list<(?:\w+: )?(.+)>")
 _FIXED_LIST = re.compile(r"fixed_size_list<(?:\w+: )?(.+)>\[(\d{1,4})\]")
@@ -82,10 +84,13 @@ def _encode_column(name: str, column: pa.ChunkedArray) -> list[Fields]:
     kind = column.type
     try:
         if pa.types.is_timestamp(kind):
-            # Arrow writes the text itself, because `datetime` has no nanoseconds.
-            moments = column.cast(pa.timestamp(kind.unit))
-            texts = pc.strftime(moments, "%Y-%m-%dT%H:%M:%S" + ("Z" if kind.tz else ""))
-            return [{"timestamp_value": text} if text else {} for text in texts.to_pylist()]
+            texts, zone = (
+                _timestamp_texts(column.cast(pa.timestamp(kind.unit))),
+                "Z" * bool(kind.tz),
+            )
+            return [{"timestamp_value": text + zone} if text else {} for text in texts]
+        if pa.types.is_date(kind):
+            return [{"date_value": str(day)} if day else {} for day in python_values(column)]
         if pa.types.is_time64(kind):
             # The cast refuses nanoseconds, which `time` would drop.
             column = column.cast(pa.time64("us"))
@@ -98,6 +103,15 @@ def _encode_column(name: str, column: pa.ChunkedArray) -> list[Fields]:
             f"the column {shown(name)} holds a {kind} that has no plain form; "
             "leave it out of `select`, or ask for ROW_FORMAT_ARROW"
         ) from None
+
+
+def _timestamp_texts(moments: pa.ChunkedArray) -> list[Any]:
+    # `datetime` has no nanoseconds, and Arrow's text is wrong for years far from ours.
+    if moments.type.unit == "ns":
+        return list(pc.strftime(moments, "%Y-%m-%dT%H:%M:%S").to_pylist())
+    digits = {"s": "seconds", "ms": "milliseconds", "us": "microseconds"}[moments.type.unit]
+    values = python_values(moments)
+    return [each.isoformat("T", digits) if isinstance(each, datetime) else each for each in values]
 
 
 def _parse_type(text: str) -> pa.DataType:
