@@ -9,11 +9,12 @@ from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.core.typing import templates
 from numba.extending import lower_builtin, models, register_model
 
 from certa_core.native.bits import call_llvm
-from certa_core.native.compiler import instruction
+from certa_core.native.compiler import has_cpu_feature, instruction
 from certa_core.native.layout import loaded_type
 from certa_core.native.lowering import I32, I64, item_pointer
 
@@ -237,8 +238,53 @@ def compress(_typing: Any, lanes: Any, mask: Any) -> Any:
     """Move the lanes of `mask` to the front, in order. The rest hold some of the given lanes."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        fits = lanes.item.bitwidth == 32 and lanes.count in (8, 16)
+        if fits and has_cpu_feature(context, "avx2") and not has_cpu_feature(context, "avx512f"):
+            return _compress_by_table(builder, *args)
         flags = _flags(builder, lanes, args[1])
         name = f"llvm.experimental.vector.compress.{lanes.suffix}"
         return call_llvm(builder, name, args[0].type, args[0], flags, args[0])
 
     return lanes(lanes, types.int64), emit
+
+
+_EIGHT = ir.VectorType(I32, 8)
+
+
+def _compress_by_table(builder: Any, lanes: Any, mask: Any) -> Any:
+    """LLVM would move the lanes one by one. AVX2 can permute eight, in an order from a table."""
+    count = lanes.type.count
+    numbers = builder.bitcast(lanes, ir.VectorType(I32, count))
+
+    def permuted(vector: Any, order: Any) -> Any:
+        return call_llvm(builder, "llvm.x86.avx2.permd", _EIGHT, vector, order)
+
+    def half(first: int) -> tuple[Any, Any]:
+        own = builder.and_(builder.lshr(mask, I64(first)), I64(0xFF))
+        return builder.shuffle_vector(numbers, numbers, _EIGHT([*range(first, first + 8)])), own
+
+    low, low_mask = half(0)
+    low = permuted(low, _order_of(builder, low_mask))
+    if count == 8:
+        return builder.bitcast(low, lanes.type)
+    # The high half is turned round so that its first lanes land just after those of the low half.
+    high, high_mask = half(8)
+    kept = builder.insert_element(_EIGHT(None), builder.trunc(builder.ctpop(low_mask), I32), I32(0))
+    turn = builder.sub(_EIGHT([*range(8)]), builder.shuffle_vector(kept, kept, _EIGHT(None)))
+    high = permuted(high, permuted(_order_of(builder, high_mask), turn))
+    low = builder.select(builder.icmp_signed("<", turn, _EIGHT(None)), low, high)
+    both = builder.shuffle_vector(low, high, ir.VectorType(I32, 16)([*range(16)]))
+    return builder.bitcast(both, lanes.type)
+
+
+def _order_of(builder: Any, mask: Any) -> Any:
+    """Emit the places of the set bits of a byte, and then those of the others."""
+    name = "certa.compress_orders"
+    if (table := builder.module.globals.get(name)) is None:
+        orders = (sorted(range(8), key=lambda at: ~byte >> at & 1) for byte in range(256))
+        table = cgutils.global_constant(
+            builder, name, cgutils.make_bytearray(b"".join(map(bytes, orders))), "linkonce_odr"
+        )
+    order = builder.gep(table, [I64(0), builder.mul(mask, I64(8))], inbounds=True)
+    typed = builder.bitcast(order, ir.VectorType(ir.IntType(8), 8).as_pointer())
+    return builder.zext(builder.load(typed, align=1), _EIGHT)
