@@ -8,6 +8,7 @@ from certa_core.text.analysis.stop_words import stop_words
 def test_every_language_indexes_and_drops_its_stop_words(embedded_db, name):
     languages = Stemmer.algorithms()
     dropped = {language: [w for w in stop_words(language) if w.isalpha()] for language in languages}
+    assert {n for n in languages if not dropped[n]} == {"nepali", "serbian", "tamil", "yiddish"}
     row = {language: " ".join(["xylofon", *words]) for language, words in dropped.items()}
     texts = embedded_db.create_collection(name, [row], None, [TextIndex(n, n) for n in languages])
     for language, words in dropped.items():
@@ -21,6 +22,8 @@ def test_every_language_indexes_and_drops_its_stop_words(embedded_db, name):
         ("french", "les chevaux étaient là", "cheval", "étaient"),
         ("german", "die Häuser für Kinder", "haus", "für"),
         ("russian", "книги на столе", "книга", "на"),
+        ("polish", "koty się bawią", "kotów", "się"),
+        ("finnish", "talot ja autot", "talo", "ja"),
         ("english", "the computers", "computer", "the"),
     ],
 )
