@@ -213,12 +213,7 @@ def typed_keys(
     snapshot: Snapshot, addresses: NDArray[np.int64], values: NDArray[np.int64]
 ) -> NDArray[Any]:
     """Turn the `Keys.values` of some rows into their keys as callers know them."""
-    if (kind := snapshot.derived.get(typed_keys)) is None:
-        key_type = snapshot.schema.field(snapshot.key).type
-        kind = "uint64" if key_type == pa.uint64() else "text"
-        if kind == "text" and pa.types.is_integer(key_type):
-            kind = "int64"
-        snapshot.derived[typed_keys] = kind
+    kind = snapshot.derived.get(_key_kind) or _key_kind(snapshot)
     if kind == "int64":
         return values
     if kind == "uint64":
@@ -228,6 +223,19 @@ def typed_keys(
     _copy_keys(table, addresses, text)
     strings = pa.LargeStringArray.from_buffers(len(values), pa.py_buffer(ends), pa.py_buffer(text))
     return np.asarray(strings.to_numpy(zero_copy_only=False))
+
+
+def stored_key(snapshot: Snapshot, key: int) -> int:
+    """Turn an integer key into its `Keys.values`, or the nearest that there could be."""
+    if (snapshot.derived.get(_key_kind) or _key_kind(snapshot)) == "uint64":
+        key -= 1 << 63
+    return key if -(1 << 63) <= key < 1 << 63 else (1 << 63) - 1 if key > 0 else -(1 << 63)
+
+
+def _key_kind(snapshot: Snapshot) -> str:
+    key_type = snapshot.schema.field(snapshot.key).type
+    kind = snapshot.derived[_key_kind] = str(key_type) if pa.types.is_integer(key_type) else "text"
+    return kind
 
 
 @kernel

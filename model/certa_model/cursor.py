@@ -90,9 +90,7 @@ def first_extent(query: Query, options: SearchOptions) -> tuple[int, int]:
 
 def fingerprint(query: Query, options: SearchOptions) -> bytes:
     """Digest all that decides a ranking, alike for a request and its copy from the wire."""
-    # Numbers are compared as float32, which is the least that the wire keeps of them.
-    numbers = array("f")
-    texts: list[object] = []
+    numbers, texts = array("f"), list[object]()
     _flatten((query,), texts, numbers)
     if options.where is not None:
         params = sorted(check_filter(options.where).items())
@@ -105,12 +103,16 @@ def fingerprint(query: Query, options: SearchOptions) -> bytes:
 
 
 def _flatten(values: Any, texts: list[object], numbers: "array[float]") -> None:
+    """Numbers are compared as float32, which is the least that the wire keeps of them."""
     for value in values:
         kind = type(value)
         if kind is str or value is None:
             texts.append(value)
         elif kind is int or kind is float or kind is bool:
             numbers.append(value)
+        elif kind is Match or kind is Phrase:
+            fields = _FIELDS[kind](value)
+            texts += str.__str__(fields[0]), _options_digest(fields[1:])
         elif kind in _FIELDS:
             texts.append(kind.__name__)
             _flatten(_FIELDS[kind](_as_sent(value, numbers)), texts, numbers)
@@ -121,6 +123,13 @@ def _flatten(values: Any, texts: list[object], numbers: "array[float]") -> None:
             texts.append(str.__str__(value))
         else:
             numbers.append(float(value))
+
+
+@lru_cache(maxsize=256)
+def _options_digest(options: tuple[Any, ...]) -> str:
+    numbers, texts = array("f"), list[object]()
+    _flatten(options, texts, numbers)
+    return hashlib.blake2s(repr(texts).encode() + numbers.tobytes(), digest_size=8).hexdigest()
 
 
 def _as_sent(query: Any, numbers: "array[float]") -> Any:

@@ -20,7 +20,7 @@ from certa_client import (
     TextIndex,
     VectorIndex,
 )
-from certa_core.search import gather, shortlist
+from certa_core.search import batch, gather
 from tests.search.shop import KEYS, WORDS, open_shop
 
 
@@ -94,21 +94,24 @@ def test_counts_and_facets_that_skip_scoring_agree_with_a_scan(embedded_db, name
 
 
 @pytest.mark.parametrize("key_kind", KEYS)
-def test_ranking_before_a_new_filter_gives_the_hits_of_its_mask(
+def test_a_new_filter_applied_in_the_kernel_gives_the_hits_of_its_mask(
     embedded_db, name, key_kind, monkeypatch
 ):
     shop, _ = open_shop(embedded_db, name, key_kind)
-    rng, masked, make_mask = random.Random(6), [], shortlist.make_mask
-    monkeypatch.setattr(shortlist, "make_mask", lambda *a: masked.append(1) or make_mask(*a))
-    monkeypatch.setattr(shortlist, "_LONGEST_PAUSE", 0)
+    rng, masked, make_mask = random.Random(6), [], batch.make_mask
+    monkeypatch.setattr(batch, "make_mask", lambda *a: masked.append(1) or make_mask(*a))
     tests = ["stock > 70", "stock IN (1, 5, 9)", "brand != 'Bolt'", "price <= 1.5", "NOT sale"]
     tests += ["weight = 7", "size.cm > 0", "brand LIKE 'a%'", "added IS NULL", "'eco' IN tags"]
-    for number in range(300):
-        where = rng.choice([" AND ", " OR "]).join(rng.sample(tests, rng.randint(1, 3)))
+    tests += ["stock > 3 AND stock <= 20", "brand >= 'B' AND brand < 'b'", "stock BETWEEN 9 AND 2"]
+    for number in range(400):
+        where = rng.choice([" AND ", " AND ", " OR "]).join(rng.sample(tests, rng.randint(1, 3)))
         where += f" /* {name} {number} */"
-        query = Match(" ".join(rng.sample(WORDS, rng.randint(1, 4))), "body", "and")
+        text = " ".join(rng.sample(WORDS, rng.randint(1, 4)))
+        query = rng.choice([Match(text, "body", "and"), Match(text, "body"), text, f"+{text} -red"])
         k = rng.choice([1, 3, 10])
-        hits = shop.search(query, k, where, ["stock"])
-        expected, _ = shop.search_batch([query, query], k, where, ["stock"])
-        assert hits.to_list() == expected.to_list(), (query, where)
-    assert 30 < len(masked) < 220
+        expected, _ = shop.search_batch([query, query], k, f"({where})", ["stock"])
+        assert shop.search(query, k, where, ["stock"]).to_list() == expected.to_list(), (
+            query,
+            where,
+        )
+    assert 100 < len(masked) - 400 < 250

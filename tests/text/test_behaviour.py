@@ -157,6 +157,20 @@ def test_own_stop_words_and_synonyms(load):
     assert (keys(docs, match("the")), keys(docs, match("acme"))) == ([1], [])
 
 
+def test_any_word_of_a_group_of_synonyms_can_be_mistyped_or_unfinished(load):
+    rows = {1: "sofa", 2: "couches", 3: "soda", 4: "coach", 5: "couchette"}
+    groups = [["sofa", "couch"], ["divan", "ottoman"]]
+    docs = load(rows, language="english", synonyms=groups)
+    assert keys(docs, match("cuoch", fuzziness=1)) == [1, 2]
+    assert keys(docs, match("couch", fuzziness=1)) == [1, 2, 4]
+    assert keys(docs, match("sofa", fuzziness=1)) == [1, 2, 3]
+    assert keys(docs, match("couch", prefix=True)) == [1, 2, 5]
+    assert keys(docs, match("couch cou", operator="and", prefix=True)) == [1, 2]
+    assert keys(docs, match("otto", prefix=True)) == []
+    docs.delete([5])
+    assert keys(docs, match("couchi", prefix=True)) == [1, 2]
+
+
 def test_edits_count_code_points_and_a_swap_is_one(load):
     docs = load({1: "молоко", 2: "garden"})
     typed = ["малоко", "молкоо", "gadren", "малако"]

@@ -76,7 +76,7 @@ class Spread:
     def statistics(
         self, snapshot: Snapshot, queries: Sequence[TextQuery], call: Call
     ) -> Statistics:
-        if not (words := words_of(bare(snapshot), queries)):
+        if not (words := words_of(bare(snapshot), queries, call)):
             return {}
         answers = self.nodes.ask(snapshot, snapshot.live, call, work.find_terms, words)
         whole = added_up([answer for _, answer in answers])

@@ -7,7 +7,7 @@ fuzzy terms from what it chose, and look only for postings in their own dictiona
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import accumulate
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,19 +18,16 @@ from certa_core.native.layout import Span, Struct, i64, u8
 from certa_core.native.memory import Arena, take, with_arena
 from certa_core.snapshot import Snapshot
 from certa_core.text.analysis.analyzer import LINE_END
-from certa_core.text.index.dictionary import write_dictionary
-from certa_core.text.index.format import ENTRY_SIZE, PADDING_BYTES, TEXT, SegmentIndex
-from certa_core.text.opened import Field, OpenedText, Part
+from certa_core.text.opened import Field, OpenedText, listed_terms
 from certa_core.text.query.binding import bind, line_at, read_words, split_lines
 from certa_core.text.query.clause import Clause, Node
-from certa_core.text.query.near_terms import near_terms
-from certa_core.text.query.planning import Group, Leaf, Shaper, leaves_of, plan_of_shape
-from certa_core.text.search import opened_for
+from certa_core.text.query.near_terms import ALL_TERMS, near_terms
+from certa_core.text.query.planning import Leaf, plan_of_shape
+from certa_core.text.query.prepared import planned_lines, prepare
 from certa_model.call import Call
-from certa_model.queries import Match, MultiMatch, Phrase, TextQuery, check_query
+from certa_model.queries import MultiMatch, TextQuery
 
 _SPACE, _LINE_END = ord(" "), LINE_END.encode()
-_ALL = 1 << 62
 
 # Lines of analysed words, by the leaf that says how they expand.
 Words = dict[Leaf, bytes]
@@ -53,7 +50,7 @@ class WithStatistics:
     def __init__(self, rows: Snapshot, indexed: Snapshot, statistics: Statistics) -> None:
         self._rows, self._indexed = rows, indexed
         self._opened = {
-            column: indexed.opened(column).within(row_count, total_length, _dictionary(dfs))
+            column: indexed.opened(column).within(row_count, total_length, listed_terms(dfs))
             for column, (row_count, total_length, dfs) in statistics.items()
         }
 
@@ -64,23 +61,14 @@ class WithStatistics:
         return getattr(self._rows, name)
 
 
-def words_of(snapshot: Snapshot, queries: Sequence[TextQuery]) -> Words:
+def words_of(snapshot: Snapshot, queries: Sequence[TextQuery], call: Call) -> Words:
     """Check and analyse some queries. The snapshot need have no segments."""
-    texts, lines = defaultdict[Leaf, list[str]](list), defaultdict[Leaf, list[bytes]](list)
+    lines = defaultdict[Leaf, list[bytes]](list)
     for query in queries:
-        check_query(query)
-        if isinstance(query, Match | Phrase) or is_best_of_fields(query):
-            flat: Any = query
-            for leaf in leaves_of(flat):
-                texts[leaf].append(flat.text)
-        else:
-            shaper = Shaper(lambda leaf: opened_for(snapshot, leaf).analyzer)
-            shape = shaper.shape(query)
-            for leaf, line in zip(_leaves_in(shape), shaper.lines, strict=True):
+        plan, text = planned_lines(*prepare(snapshot, query, call))
+        if plan is not None:
+            for leaf, line in zip(plan.leaves, text.split(_LINE_END), strict=True):
                 lines[_expansion_of(leaf)].append(line)
-    for leaf, typed in texts.items():
-        analyzer = opened_for(snapshot, leaf).analyzer
-        lines[_expansion_of(leaf)].append(analyzer.lines(typed, leaf.ends_in_prefix))
     return {leaf: _LINE_END.join(each) for leaf, each in lines.items()}
 
 
@@ -111,10 +99,7 @@ def added_up(shares: Sequence[Statistics]) -> Statistics:
     return whole
 
 
-def _leaves_in(shape: Leaf | Group | None) -> list[Leaf]:
-    return [] if shape is None else plan_of_shape(shape).leaves
-
-
+@lru_cache(maxsize=256)
 def _expansion_of(leaf: Leaf) -> Leaf:
     """Keep only what decides the terms. A node must list a word though it lacks the others."""
     return Leaf(
@@ -125,22 +110,6 @@ def _expansion_of(leaf: Leaf) -> Leaf:
         lexicographic=leaf.lexicographic,
         ends_in_prefix=leaf.ends_in_prefix,
     )
-
-
-def _dictionary(dfs: Mapping[bytes, int]) -> Part:
-    """Make a part whose terms have no postings, and so owe their df to "negative deletions"."""
-    terms = sorted(dfs)
-    entries = np.zeros((len(terms) + 1, ENTRY_SIZE), np.uint32)
-    entries[1:, TEXT] = list(accumulate(map(len, terms)))
-    index = SegmentIndex(
-        term_text=np.frombuffer(b"".join(terms) + bytes(PADDING_BYTES), np.uint8),
-        terms=entries,
-        slots=np.zeros(2 * len(terms) + 1, np.uint32),
-        signatures=np.zeros(len(terms) + PADDING_BYTES // 4, np.uint32),
-    )
-    write_dictionary(index)
-    deleted = np.array([-dfs[term] for term in terms], np.int32)
-    return Part(has_words=True, index=index, deleted_df=deleted)
 
 
 def _terms_of(
@@ -185,7 +154,7 @@ def _add_near_terms(
     clause = take(arena, Clause, 1)[0]
     clause.node, clause.field = node, field
     read_words(arena, clause, line)
-    mark, most = arena.used, node.max_expansions if node.lexicographic else _ALL
+    mark, most = arena.used, node.max_expansions if node.lexicographic else ALL_TERMS
     for word in clause.words:
         if should_stop(call):
             return

@@ -2,12 +2,15 @@
 
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar, cast
 
 from certa_core.filter.cache import BoundedCache
 from certa_core.filter.column_index import ColumnIndex
 from certa_core.filter.columns import Column
 from certa_core.snapshot import Segment, Snapshot
+
+T = TypeVar("T")
 
 # `numbers` or `text_ends`, `starts`, `rows`, `codes` and `prefixes`, when no value repeats.
 _MOST_BYTES_PER_ROW = 24
@@ -22,7 +25,7 @@ _ENTRY_BYTES = 4_096
 
 class ColumnIndexes:
     def __init__(self, budget_bytes: int, on_growth: Callable[[], None]) -> None:
-        self._kept: BoundedCache[ColumnIndex] = BoundedCache(budget_bytes)
+        self._kept: BoundedCache[Any] = BoundedCache(budget_bytes)
         self._on_growth = on_growth
         # Requests that all miss the same index wait for one build.
         self._building = threading.Lock()
@@ -32,25 +35,39 @@ class ColumnIndexes:
         return self._kept.held_bytes()
 
     def index(self, segment: Segment, column: Column) -> ColumnIndex:
-        key = segment.id, column.identity
-        if (index := self._kept.get(key)) is None:
-            with self._building:
-                if (index := self._kept.get(key)) is None:
-                    index = ColumnIndex(segment, column)
-                    if self._kept.put(key, index, index.nbytes + _ENTRY_BYTES):
-                        weakref.finalize(segment, self._kept.discard, key)
-                        self._on_growth()
-        return index
+        found: ColumnIndex | None = self.find(segment, column.identity)
+        return found or self.build(segment, column.identity, lambda: ColumnIndex(segment, column))
 
     def worthwhile_index(self, segment: Segment, column: Column) -> ColumnIndex | None:
         """Return the index, or None if the column is better scanned."""
-        if index := self._kept.get((segment.id, column.identity)):
-            return index
+        found: ColumnIndex | None = self._kept.get((segment.id, column.identity))
+        if found is not None:
+            return found
         size = column.values(segment).nbytes
-        room = size + _MOST_BYTES_PER_ROW * segment.row_count + _ENTRY_BYTES
-        if size <= _LARGEST_INDEXED_BYTES and self._kept.has_room(room, _IDLE_SECONDS):
-            return self.index(segment, column)
-        return None
+        room = size + _MOST_BYTES_PER_ROW * segment.row_count
+        return (
+            self.index(segment, column)
+            if size <= _LARGEST_INDEXED_BYTES and self.has_room(room)
+            else None
+        )
+
+    def find(self, segment: Segment, name: Hashable) -> Any:
+        return self._kept.get((segment.id, name))
+
+    def has_room(self, size: int) -> bool:
+        return self._kept.has_room(size + _ENTRY_BYTES, _IDLE_SECONDS)
+
+    def build(self, segment: Segment, name: Hashable, make: Callable[[], T]) -> T:
+        """Make something that has `nbytes`, and keep it for no longer than the segment lasts."""
+        key = segment.id, name
+        with self._building:
+            made: Any = self._kept.get(key)
+            if made is None:
+                made = make()
+                if self._kept.put(key, made, made.nbytes + _ENTRY_BYTES):
+                    weakref.finalize(segment, self._kept.discard, key)
+                    self._on_growth()
+        return cast(T, made)
 
 
 def indexes_of(snapshot: Snapshot) -> ColumnIndexes:

@@ -18,6 +18,9 @@ _TOKEN = re.compile(
     rf"|(?<=[(\[])(?:{_LITERAL})(?:\s*+,\s*+(?:{_LITERAL}))++(?=\s*[)\]])|{_LITERAL})",
     re.DOTALL,
 )
+# Parts a filter at its digits, far sooner than `lift_literals` can. Where those are all of its
+# values, they are also the values of every filter that has the same text between them.
+split_at_digits = re.compile("([0-9][0-9]{0,17})").split
 
 
 def lift_literals(sql: str) -> tuple[str, list[Any]]:

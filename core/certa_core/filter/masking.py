@@ -4,13 +4,13 @@ import time
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from certa_core.bitmaps import count_bits
 from certa_core.filter.cache import BoundedCache
 from certa_core.filter.evaluation import evaluate
 from certa_core.filter.index_cache import ColumnIndexes, indexes_of
-from certa_core.filter.literals import lift_literals
-from certa_core.filter.predicates import Predicate
+from certa_core.filter.literals import lift_literals, split_at_digits
+from certa_core.filter.predicates import AllOf, Predicate, Ranges
 from certa_core.masks import Bitmap, RowMask
-from certa_core.native.bits import count_ones
 from certa_core.native.compiler import kernel
 from certa_core.native.layout import Span, u64
 from certa_core.snapshot import Segment, Snapshot
@@ -25,7 +25,8 @@ if TYPE_CHECKING:
 # cold memory. So a mask is kept from its second use, or at once if it took this long to make.
 _SLOW_SECONDS = 0.001
 _REMEMBERED_FILTERS = 4_096
-_REMEMBERED_SHAPES = 128
+_REMEMBERED_SHAPES = 256
+_MOST_TESTED_BOUNDS = 32
 # The Python objects around a cached bitmap.
 _ENTRY_BYTES = 1_024
 
@@ -39,7 +40,8 @@ class _Known:
     """What one snapshot remembers about filters."""
 
     def __init__(self) -> None:
-        self.templates: dict[str, Template] = {}
+        # By shape, and also by the text between the digits if all the values are whole numbers.
+        self.templates: dict[str | tuple[str, ...], Template] = {}
         self.masks: BoundedCache[RowMask] = BoundedCache(limits.FILTER_BITMAP_BYTES)
 
 
@@ -83,16 +85,39 @@ def make_mask(snapshot: Snapshot, new: NewFilter, call: Call) -> RowMask:
     return mask
 
 
+def pack_conditions(snapshot: Snapshot, predicate: Predicate, held: list[object]) -> bytes | None:
+    """Pack a predicate that kernels can test row by row: a few ranges of each of some columns.
+
+    Return None for any other. What the conditions point to is added to `held`.
+    """
+    parts = predicate.parts if type(predicate) is AllOf else (predicate,)
+    packed, find_index = b"", snapshot.derived[ColumnIndexes].worthwhile_index
+    for segment in snapshot.segments:
+        for part in parts:
+            if type(part) is not Ranges or len(parts) * len(part.bounds) > _MOST_TESTED_BOUNDS:
+                return None
+            column, bounds = part
+            if column.is_list or (index := find_index(segment, column)) is None:
+                return None
+            packed += index.condition(column.scale.stored(bounds), held)
+    return packed
+
+
 def _predicate(snapshot: Snapshot, known: _Known, sql: str, params: dict[str, Any]) -> Predicate:
+    parts = split_at_digits(sql)
+    between, numbers = tuple(parts[::2]), list(map(int, parts[1::2]))
+    if (template := known.templates.get(between)) is not None:
+        return template((numbers, params))
+    if len(known.templates) >= _REMEMBERED_SHAPES:
+        known.templates.clear()
     shape, literals = lift_literals(sql)
     if (template := known.templates.get(shape)) is None:
         # sqlglot is slow to import, and many programs never filter.
         from certa_core.filter.syntax import read_template
 
-        template = read_template(shape, sql, snapshot.schema)
-        if len(known.templates) >= _REMEMBERED_SHAPES:
-            known.templates.clear()
-        known.templates[shape] = template
+        template = known.templates[shape] = read_template(shape, sql, snapshot.schema)
+    if "-" not in sql and literals == numbers and all(type(each) is int for each in literals):
+        known.templates[between] = template
     return template((literals, params))
 
 
@@ -130,7 +155,4 @@ def _live_only(snapshot: Snapshot, passing: list[Bitmap]) -> RowMask:
 
 @kernel
 def _count_bits(bitmap: Span[u64]) -> int:
-    count = 0
-    for word in range(len(bitmap)):
-        count += count_ones(bitmap[word])
-    return count
+    return count_bits(bitmap)

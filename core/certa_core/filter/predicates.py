@@ -65,8 +65,6 @@ NO_ROW = AnyOf(())
 
 def join(parts: Sequence[Predicate], kind: type[AllOf | AnyOf]) -> Predicate:
     """Combine predicates. Ranges of one column become one, so `a > 5 AND a < 9` is one look-up."""
-    if kind is AllOf and len(parts) == 2 and (both := _between(*parts)):
-        return both
     kept: list[Predicate] = []
     ranges: dict[tuple[str, ...], list[Ranges]] = {}
     for part in parts:
@@ -80,15 +78,6 @@ def join(parts: Sequence[Predicate], kind: type[AllOf | AnyOf]) -> Predicate:
     ]
     merged += kept
     return merged[0] if len(merged) == 1 else kind(merged)
-
-
-def _between(first: Predicate, second: Predicate) -> Ranges | None:
-    """Join a lower and an upper limit, the commonest pair by far, in a fifth of the time."""
-    if type(first) is Ranges and type(second) is Ranges and first.column is second.column:
-        lower, upper = first.bounds, second.bounds
-        if len(lower) == 1 and len(upper) == 2:
-            return Ranges(first.column, (min(max(lower[0], upper[0]), upper[1]), upper[1]))
-    return None
 
 
 def _overlap(parts: Sequence[Ranges], needed: int) -> Ranges:

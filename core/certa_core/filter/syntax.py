@@ -4,6 +4,7 @@ Only the kinds of node listed here are accepted. Anything else is refused by nam
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 from itertools import pairwise
 from typing import Any, TypeAlias
@@ -14,7 +15,7 @@ from sqlglot import Token, TokenType, exp
 from sqlglot.errors import ParseError, SqlglotError
 
 from certa_core.filter import comparisons, moments
-from certa_core.filter.columns import find_column
+from certa_core.filter.columns import Column, find_column
 from certa_core.filter.predicates import AllOf, AnyOf, Others, Predicate, join
 from certa_model.errors import InvalidArgument, shown, unknown
 
@@ -114,6 +115,18 @@ def _check_calls(tokens: list[Token]) -> None:
                 )
 
 
+@dataclass(frozen=True, slots=True)
+class _Limit:
+    """The template that compares a column of single values with a value."""
+
+    column: Column
+    sign: str
+    value: Operand
+
+    def __call__(self, values: Values) -> Predicate:
+        return comparisons.compare(self.column, self.sign, self.value(values))
+
+
 class _Reader:
     def __init__(self, schema: pa.Schema) -> None:
         self._column = cache(partial(find_column, schema))
@@ -160,6 +173,10 @@ class _Reader:
     def _comparison(self, left_node: Node, sign: str, right_node: Node, negated: bool) -> Template:
         left, right = self._operand(left_node), self._operand(right_node)
         sign = comparisons.NEGATED[sign] if negated else sign
+        if type(left_node) is exp.Column and type(right_node) in (exp.Literal, exp.Placeholder):
+            column = self._column(tuple(_path(left_node)))
+            if not (column.is_list or pa.types.is_null(column.type)):
+                return _Limit(column, sign, right)
         return lambda values: comparisons.compare(left(values), sign, right(values))
 
     def _membership(self, node: Node, listed: list[Node], source: Node, negated: bool) -> Template:
@@ -224,7 +241,33 @@ class _Reader:
 
 def _joined(parts: Sequence[Template], needs_all: bool) -> Template:
     kind = AllOf if needs_all else AnyOf
-    return lambda values: join([part(values) for part in parts], kind)
+    if needs_all:
+        parts = _with_limits_paired(parts)
+    return (
+        parts[0] if len(parts) == 1 else lambda values: join([part(values) for part in parts], kind)
+    )
+
+
+def _with_limits_paired(parts: Sequence[Template]) -> list[Template]:
+    """Make one template of each lower limit and an upper one on its column that comes next."""
+    paired: list[Template] = []
+    for part in parts:
+        match paired[-1:], part:
+            case [_Limit(column, ">" | ">=") as low], _Limit(other, "<" | "<=") as high if (
+                other is column
+            ):
+                paired[-1] = _between(low, high)
+            case _:
+                paired.append(part)
+    return paired
+
+
+def _between(lower: _Limit, upper: _Limit) -> Template:
+    column, low_sign, high_sign = lower.column, lower.sign, upper.sign
+    low, high = lower.value, upper.value
+    return lambda values: comparisons.between(
+        column, low(values), low_sign, high(values), high_sign
+    )
 
 
 def _flattened(items: Iterator[Any]) -> Iterator[Any]:

@@ -2,48 +2,58 @@
 
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from certa_core.filter import row_mask
-from certa_core.masks import RowMask
+from certa_core.filter.masking import NewFilter, make_mask, pack_conditions, read_filter
 from certa_core.ranking import Ranking
 from certa_core.search.answer import answer
 from certa_core.search.key_order import page_at
-from certa_core.search.page import join_pages
-from certa_core.search.query_string import without_strings
-from certa_core.search.rows import Selection, selection
+from certa_core.search.page import Position, join_pages
+from certa_core.search.rows import selection
 from certa_core.search.searcher import LOCAL, Searcher
-from certa_core.search.shortlist import ranking_or_mask
 from certa_core.search.sources import source_of
 from certa_core.snapshot import Snapshot
+from certa_core.text import search_text
+from certa_core.text.query.strings import parsed
 from certa_model import limits
 from certa_model.call import Call
 from certa_model.checks import check_list
 from certa_model.cursor import Cursor, fingerprint, read_cursor
 from certa_model.errors import InvalidArgument
 from certa_model.limits import MAX_K
-from certa_model.options import SearchOptions, check_options
-from certa_model.queries import Bool, Boost, Match, MultiMatch, Nearest, Phrase, Query, check_query
+from certa_model.options import Filter, SearchOptions, check_options
+from certa_model.queries import (
+    Bool,
+    Boost,
+    Match,
+    MultiMatch,
+    Nearest,
+    Phrase,
+    Query,
+    TextQuery,
+    check_query,
+)
 from certa_model.results import Certificate, Details, Results
 
-_FLAT_TEXT = frozenset((Match, Phrase, MultiMatch))
-_TEXT = _FLAT_TEXT | {Bool, Boost, str}
+_TEXT = frozenset((Match, Phrase, MultiMatch, Bool, Boost, str))
+_NEAREST = frozenset((Nearest,))
 _NO_CERTIFICATE = np.zeros((1, len(Certificate._fields)), np.int64)
 
 
 def search(
     snapshot: Snapshot, queries: Sequence[Query], options: SearchOptions, call: Call
 ) -> Results:
-    k, select = options.k, options.select
-    is_plain = (
-        options.after is options.sort is options.group_by is None
+    k, select, where = options.k, options.select, options.where
+    only_ranks = (
+        options.sort is options.group_by is None
         and options.depth is None
         and options.total is options.explain is options.descending is False
         and not (options.highlight or options.facets)
     )
-    if not (is_plain and type(k) is int and 0 < k <= MAX_K and options.group_size == 1):
+    if not (only_ranks and type(k) is int and 0 < k <= MAX_K and options.group_size == 1):
         check_options(options)
         k = int(k)
     if type(queries) is list and len(queries) == 1:
@@ -52,38 +62,44 @@ def search(
         _check_batch(queries, k)
         kinds = set(map(type, queries))
     columns = None if select == [] else selection(snapshot, select, False)
-    searcher = snapshot.derived.get(Searcher, LOCAL)
-    if options.where is None:
-        mask = snapshot.live
-    elif is_plain and len(queries) == 1:
-        found = ranking_or_mask(snapshot, queries[0], k, options.where, searcher.search_text, call)
-        if isinstance(found, Ranking):
-            return _results(snapshot, found, columns, None)
-        mask = found
+    cursor = None if options.after is None else _cursor(snapshot, queries, options)
+    searcher, batch, details = snapshot.derived.get(Searcher, LOCAL), cast(Any, queries), None
+    if only_ranks and kinds and kinds <= _TEXT:
+        if str in kinds:
+            batch = [parsed(snapshot, query) for query in queries]
+        after = cursor and (cursor.score, cursor.key)
+        if where is None:
+            ranking = searcher.search_text(snapshot, batch, k, snapshot.live, call, after)
+        else:
+            ranking = _filtered_text(snapshot, searcher, batch, k, where, call, after)
+    elif only_ranks and kinds == _NEAREST and cursor is None:
+        ranking = searcher.search_vectors(snapshot, batch, k, row_mask(snapshot, where, call), call)
     else:
-        mask = row_mask(snapshot, options.where, call)
-    batch: Any = queries
-    details = None
-    if not (is_plain and kinds):
-        ranking, details = _one_by_one(snapshot, queries, options, mask, call)
-    elif kinds <= _FLAT_TEXT:
-        ranking = searcher.search_text(snapshot, batch, k, mask, call)
-    elif kinds == {Nearest}:
-        ranking = searcher.search_vectors(snapshot, batch, k, mask, call)
-    elif kinds <= _TEXT:
-        batch = [without_strings(snapshot, query) for query in queries]
-        ranking = searcher.search_text(snapshot, batch, k, mask, call)
-    else:
-        ranking, details = _one_by_one(snapshot, queries, options, mask, call)
-    return _results(snapshot, ranking, columns, details)
-
-
-def _results(
-    snapshot: Snapshot, ranking: Ranking, columns: Selection | None, details: list[Details] | None
-) -> Results:
+        ranking, details = _one_by_one(snapshot, queries, options, cursor, call)
     offsets, addresses, keys, scores, certificates = ranking
     rows = columns.read(addresses) if columns and columns.readers else None
     return Results(snapshot.token, snapshot.key, offsets, keys, scores, certificates, rows, details)
+
+
+def _filtered_text(
+    snapshot: Snapshot,
+    searcher: Searcher,
+    queries: Sequence[TextQuery],
+    k: int,
+    where: Filter,
+    call: Call,
+    after: Position | None,
+) -> Ranking:
+    """Most filters are never seen again, and the kernel can often apply one without its mask."""
+    found = read_filter(snapshot, where)
+    if isinstance(found, NewFilter):
+        held: list[object] = []
+        if searcher is LOCAL and len(queries) == 1 and not found.is_repeated:
+            conditions = pack_conditions(snapshot, found.predicate, held)
+            if conditions is not None:
+                return search_text(snapshot, queries, k, snapshot.live, call, after, conditions)
+        found = make_mask(snapshot, found, call)
+    return searcher.search_text(snapshot, queries, k, found, call, after)
 
 
 def _check_batch(queries: Sequence[Query], k: int) -> None:
@@ -96,9 +112,13 @@ def _check_batch(queries: Sequence[Query], k: int) -> None:
 
 
 def _one_by_one(
-    snapshot: Snapshot, queries: Sequence[Query], options: SearchOptions, mask: RowMask, call: Call
+    snapshot: Snapshot,
+    queries: Sequence[Query],
+    options: SearchOptions,
+    cursor: Cursor | None,
+    call: Call,
 ) -> tuple[Ranking, list[Details] | None]:
-    cursor = None if options.after is None else _cursor(snapshot, queries, options)
+    mask = row_mask(snapshot, options.where, call)
     pages, details = [], []
     for query in queries:
         call.check()

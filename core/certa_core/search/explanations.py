@@ -29,14 +29,14 @@ Explanations = list[Explanation | None]
 def explain_text(
     snapshot: Snapshot, query: TextQuery, addresses: NDArray[np.int64], call: Call
 ) -> Explanations:
-    return _Explainer(snapshot, addresses, call).explain(query_tree(snapshot, query))
+    return _Explainer(snapshot, addresses, call).explain(query_tree(snapshot, query, call))
 
 
 class _Explainer:
     def __init__(self, snapshot: Snapshot, addresses: NDArray[np.int64], call: Call) -> None:
         self._hit_count, self._call = len(addresses), call
         self._texts = texts = cache(
-            lambda column: HitTexts(*hit_values(snapshot, column, addresses))
+            lambda column: HitTexts(*hit_values(snapshot, column, addresses, call))
         )
         self._counts = cache(lambda column: _term_counts(texts(column)))
 

@@ -6,12 +6,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from certa_core.filter.column_index import ColumnIndex, Sorted, distinct_keys
+from certa_core.filter.column_index import ColumnIndex, distinct_keys
 from certa_core.filter.columns import Column
 from certa_core.filter.index_cache import indexes_of
 from certa_core.filter.scales import Times
+from certa_core.filter.sorted_rows import count_by_value
 from certa_core.masks import Bitmap, RowMask
-from certa_core.native.bits import bit_at, lowest_one
+from certa_core.native.bits import lowest_one
 from certa_core.native.compiler import kernel
 from certa_core.native.layout import Span, i32, u64
 from certa_core.snapshot import Snapshot
@@ -28,7 +29,7 @@ def count_values(
     ):
         if count:
             index = indexes_of(snapshot).index(segment, column)
-            parts.append((index.keys, _segment_counts(index, bitmap)[:-1]))
+            parts.append((index.keys, _segment_counts(index, bitmap, count)[:-1]))
     if not parts:
         return []
     keys, counts = parts[0] if len(parts) == 1 else _merged(parts)
@@ -43,14 +44,15 @@ def count_values(
     return list(zip(values, counts[chosen].tolist(), strict=True))
 
 
-def _segment_counts(index: ColumnIndex, bitmap: Bitmap | None) -> NDArray[np.int32]:
+def _segment_counts(index: ColumnIndex, bitmap: Bitmap | None, count: int) -> NDArray[np.int32]:
     if bitmap is None:
         return np.diff(index.starts)
     counts = np.zeros(len(index.starts) - 1, np.int32)
-    if len(index.codes):
+    # A value takes about as long to count as a match for every four words of the bitmap.
+    if len(index.codes) and 4 * count < len(counts) * len(bitmap):
         _count_codes(index.codes, bitmap, counts)
     else:
-        _count_elements(index.sorted, bitmap, counts)
+        count_by_value(index.sorted, bitmap, counts)
     return counts
 
 
@@ -69,12 +71,3 @@ def _count_codes(codes: Span[i32], bitmap: Span[u64], counts: Span[i32]) -> None
         while word:
             counts[codes[at * 64 + lowest_one(word)]] += 1
             word &= word - 1
-
-
-@kernel
-def _count_elements(index: Sorted, bitmap: Span[u64], counts: Span[i32]) -> None:
-    for code in range(len(counts)):
-        count = 0
-        for row in index.rows[index.starts[code] : index.starts[code + 1]]:
-            count += bit_at(bitmap, row)
-        counts[code] = count

@@ -16,7 +16,6 @@ from certa_core.search.inspection import (
     BoundGroup,
     BoundLeaf,
     analyze,
-    only_folds,
     query_tree,
     read_words,
     terms_of,
@@ -26,8 +25,7 @@ from certa_core.snapshot import Snapshot
 from certa_core.text.analysis.analyzer import GAP
 from certa_core.text.opened import OpenedText
 from certa_core.text.query.clause import MUST, SHOULD
-from certa_core.text.query.planning import Leaf
-from certa_core.text.search import opened_for
+from certa_core.text.query.prepared import text_index
 from certa_model import limits
 from certa_model.call import Call
 from certa_model.errors import InvalidArgument, shown
@@ -76,10 +74,10 @@ class HitTexts:
 
 
 def hit_values(
-    snapshot: Snapshot, column: str, addresses: NDArray[np.int64]
+    snapshot: Snapshot, column: str, addresses: NDArray[np.int64], call: Call
 ) -> tuple[OpenedText, pa.Array]:
     """Return a column's index, and its text in some hits."""
-    opened = opened_for(snapshot, Leaf(column))
+    opened = snapshot.opened(text_index(snapshot, column).column, call)
     values = column_reader(snapshot, column).read(addresses)
     if values.get_total_buffer_size() > limits.MAX_HIGHLIGHTED_BYTES:
         raise InvalidArgument(
@@ -97,12 +95,14 @@ def find_highlights(
     call: Call,
 ) -> list[dict[str, list[Highlight]]]:
     """Mark each wanted word wherever it stands, but a phrase's words only within the phrase."""
-    leaves = [leaf for query in queries for leaf in _wanted_leaves(query_tree(snapshot, query))]
+    leaves = [
+        leaf for query in queries for leaf in _wanted_leaves(query_tree(snapshot, query, call))
+    ]
     found: list[dict[str, list[Highlight]]] = [{} for _ in range(len(addresses))]
     for column in columns:
         words, phrases = _sought([bound for bound in leaves if bound.leaf.column == column], call)
-        opened, values = hit_values(snapshot, column, addresses)
-        if not phrases and type(values) is pa.LargeStringArray and only_folds(opened):
+        opened, values = hit_values(snapshot, column, addresses, call)
+        if not phrases and type(values) is pa.LargeStringArray and opened.analyzer.only_folds:
             places, bounds = find_marks(values, words, partial(analyze, opened.analyzer))
         else:
             places, bounds = _marks_among(HitTexts(opened, values), words, phrases, call)

@@ -1,6 +1,6 @@
 """Shows Python the words of some texts, and the leaves and terms of a query."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from itertools import repeat
 from typing import NamedTuple
@@ -14,15 +14,15 @@ from certa_core.native.layout import Span, i32, i64, u8
 from certa_core.native.memory import Arena, with_arena
 from certa_core.search.marks import append_word, code_points
 from certa_core.snapshot import Snapshot
-from certa_core.text.analysis.analyzer import GAP, Analyzer
+from certa_core.text.analysis.analyzer import GAP, LINE_END, Analyzer
 from certa_core.text.analysis.characters import character_classes
 from certa_core.text.analysis.words import next_word
 from certa_core.text.index.tokenize import string_buffers
 from certa_core.text.opened import Field, OpenedText
 from certa_core.text.query.binding import bind
 from certa_core.text.query.clause import Node
-from certa_core.text.query.planning import Group, Leaf, Shaper, plan_of_shape
-from certa_core.text.search import opened_for
+from certa_core.text.query.planning import Group, Leaf, plan_of_shape
+from certa_core.text.query.prepared import planned_lines, prepare
 from certa_model.call import Call
 from certa_model.queries import TextQuery
 
@@ -60,11 +60,6 @@ class BoundGroup(NamedTuple):
     children: list["BoundLeaf | BoundGroup"]
 
 
-def only_folds(opened: OpenedText) -> bool:
-    index = opened.index
-    return not (index.language or index.stop_words or index.synonyms)
-
-
 def read_words(opened: OpenedText, strings: pa.Array) -> Words:
     text, ends = string_buffers(strings)
     room = len(text)
@@ -73,7 +68,7 @@ def read_words(opened: OpenedText, strings: pa.Array) -> Words:
     size = _list_words(text, ends, character_classes(), spaced, places, firsts)
     line = str(spaced.data[:size], "utf-8")
     terms = line.split()
-    if not (only_folds(opened) and line.isascii()):
+    if not (opened.analyzer.only_folds and line.isascii()):
         terms = analyze(opened.analyzer, terms)
     return Words(terms, places, firsts.tolist())
 
@@ -90,19 +85,21 @@ def _remembering(analyzer: Analyzer) -> Callable[[str], str]:
     return lru_cache(_REMEMBERED_WORDS)(analyzer.term)
 
 
-def query_tree(snapshot: Snapshot, query: TextQuery) -> BoundLeaf | BoundGroup | None:
+def query_tree(snapshot: Snapshot, query: TextQuery, call: Call) -> BoundLeaf | BoundGroup | None:
     """Return a query as the kernels run it, or None if it has no words."""
-    shaper = Shaper(lambda leaf: opened_for(snapshot, leaf).analyzer)
-    shape = shaper.shape(query)
-    return None if shape is None else _with_lines(snapshot, shape, iter(shaper.lines))
+    plan, text = planned_lines(*prepare(snapshot, query, call))
+    if plan is None:
+        return None
+    opened = {column: snapshot.opened(column, call) for column in plan.columns}
+    return _with_lines(opened, plan.shape, iter(text.decode().split(LINE_END)))
 
 
 def _with_lines(
-    snapshot: Snapshot, shape: Leaf | Group, lines: Iterator[bytes]
+    opened: Mapping[str, OpenedText], shape: Leaf | Group, lines: Iterator[str]
 ) -> BoundLeaf | BoundGroup:
     if isinstance(shape, Leaf):
-        return BoundLeaf(shape, opened_for(snapshot, shape), next(lines).decode().split())
-    return BoundGroup(shape, [_with_lines(snapshot, child, lines) for *_, child in shape.children])
+        return BoundLeaf(shape, opened[shape.column], next(lines).split())
+    return BoundGroup(shape, [_with_lines(opened, child, lines) for *_, child in shape.children])
 
 
 def terms_of(bound: BoundLeaf, call: Call) -> list[list[BoundTerm]]:

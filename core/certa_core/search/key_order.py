@@ -4,7 +4,6 @@ from bisect import bisect_right
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from certa_core.masks import Allowed, RowMask
@@ -19,6 +18,7 @@ from certa_core.ranking import (
     key_table,
     key_value,
     ranks_below,
+    stored_key,
     typed_keys,
 )
 from certa_core.search.page import Page
@@ -50,8 +50,7 @@ def rows_after(snapshot: Snapshot, key: int | str | None) -> list[int]:
         return [0] * len(snapshot.segments)
     if isinstance(key, str):
         return [_text_rows_after(segment.keys, key.encode()) for segment in snapshot.segments]
-    if snapshot.schema.field(snapshot.key).type == pa.uint64():
-        key -= 1 << 63
+    key = stored_key(snapshot, key)
     return [int(segment.keys.values.searchsorted(key, "right")) for segment in snapshot.segments]
 
 

@@ -7,10 +7,10 @@ import pyarrow as pa
 from certa_core.filter import row_mask
 from certa_core.search.key_order import KeyWalk
 from certa_core.search.matches import Matches
-from certa_core.search.query_string import without_strings
 from certa_core.search.rows import selection
 from certa_core.search.searcher import searcher_of
 from certa_core.snapshot import Snapshot
+from certa_core.text.query.strings import parsed
 from certa_model.call import Call
 from certa_model.errors import InvalidArgument
 from certa_model.options import Filter
@@ -61,6 +61,6 @@ def _text_matches(
     mask = row_mask(snapshot, where, call)
     if query is None:
         return Matches(snapshot, mask)
-    query = without_strings(snapshot, query)
+    query = parsed(snapshot, query)
     matches = searcher_of(snapshot).text_matches(snapshot, query, mask, call)
     return matches.scored(mask) if scored else matches

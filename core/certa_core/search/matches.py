@@ -15,7 +15,7 @@ from certa_core.search.lazy import lazy
 from certa_core.search.union import alternatives, empty_mask, union_count, union_mask
 from certa_core.snapshot import Snapshot
 from certa_model.call import Call
-from certa_model.queries import TextQuery, check_query
+from certa_model.queries import TextQuery
 
 Scored: TypeAlias = tuple[NDArray[np.int64], NDArray[np.float32]]
 
@@ -69,9 +69,8 @@ class TextMatches(Matches):
 
     def __init__(self, snapshot: Snapshot, query: TextQuery, allowed: RowMask, call: Call) -> None:
         super().__init__(snapshot, allowed)
-        check_query(query)
         self._query, self._call = query, call
-        tree = query_tree(snapshot, query)
+        tree = query_tree(snapshot, query, call)
         self._leaves = [] if tree is None else alternatives(tree)
 
     @lazy

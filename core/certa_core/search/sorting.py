@@ -11,9 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from certa_core.filter.column_index import ColumnIndex, Sorted
+from certa_core.filter.column_index import ColumnIndex
 from certa_core.filter.columns import Column
 from certa_core.filter.index_cache import indexes_of
+from certa_core.filter.sorted_rows import Sorted
 from certa_core.masks import Bitmap, RowMask
 from certa_core.native.bits import bit_at, lowest_one
 from certa_core.native.compiler import inline, kernel

@@ -12,9 +12,9 @@ from certa_core.search.key_order import KeyWalk, page_at
 from certa_core.search.lazy import lazy
 from certa_core.search.matches import Matches, ScoredMatches
 from certa_core.search.page import Page, Position, continue_page, join_pages, page_of
-from certa_core.search.query_string import without_strings
 from certa_core.search.searcher import searcher_of
 from certa_core.snapshot import Snapshot
+from certa_core.text.query.strings import parsed
 from certa_model.call import Call
 from certa_model.cursor import Cursor, first_extent
 from certa_model.errors import Internal
@@ -35,10 +35,8 @@ from certa_model.queries import (
 )
 from certa_model.results import Explanation
 
-# Per snapshot, for the hits that lie ahead of cursors.
-_READ_AHEAD_BYTES = 8 << 20
-# Most of a later page's cost is getting past the earlier ones, so several are found at a time.
-_PAGES_AHEAD, _MOST_HITS_AHEAD = 10, 1_000
+# Per snapshot, for the rankings of Nearest queries that are being paged through.
+_KEPT_RANKING_BYTES = 8 << 20
 _LEGS = frozenset((Match, Phrase, MultiMatch, Bool, Boost, str, Nearest))
 
 
@@ -99,25 +97,6 @@ class Source:
 
 class TextSource(Source):
     def rank(self, k: int, mask: RowMask, after: Position | None) -> Page:
-        if self.cursor is None or self.options.group_by is not None:
-            return self._best(k, mask, after)
-        known = _read_ahead(self.snapshot)
-        if ahead := known.get(self.cursor.fingerprint):
-            hits: Page = ahead[0]
-            keys, is_complete = ahead[1:]
-            if self.cursor.key in keys:
-                start = keys.index(self.cursor.key) + 1
-                if is_complete or start + k <= len(keys):
-                    return hits.part(slice(start, start + k))
-        if _PAGES_AHEAD * k > _MOST_HITS_AHEAD:
-            return self._best(k, mask, after)
-        hits = self._best(_PAGES_AHEAD * k, mask, after)
-        ahead = hits, hits.keys.tolist(), len(hits.keys) < _PAGES_AHEAD * k
-        known.discard(self.cursor.fingerprint)
-        known.put(self.cursor.fingerprint, ahead, _size(hits) + 40 * len(hits.keys))
-        return hits.part(slice(k))
-
-    def _best(self, k: int, mask: RowMask, after: Position | None) -> Page:
         return page_of(
             self.searcher.search_text(self.snapshot, [self.query], k, mask, self.call, after)
         )
@@ -156,7 +135,7 @@ class NearestSource(Source):
     def _whole(self) -> Page:
         if self.cursor is None:
             return self._ranking()
-        known, key = _read_ahead(self.snapshot), (self.cursor.fingerprint, self._extent)
+        known, key = _kept_rankings(self.snapshot), (self.cursor.fingerprint, self._extent)
         if (whole := known.get(key)) is None:
             whole = self._ranking()
             known.put(key, whole, _size(whole))
@@ -209,7 +188,7 @@ class HybridSource(Source):
 
     @lazy
     def legs(self) -> list[Any]:
-        return [without_strings(self.snapshot, leg) for leg in self.query.queries]
+        return [parsed(self.snapshot, leg) for leg in self.query.queries]
 
     @lazy
     def fusion(self) -> Fusion:
@@ -242,9 +221,9 @@ def _size(page: Page) -> int:
     )
 
 
-def _read_ahead(snapshot: Snapshot) -> BoundedCache[Any]:
-    known: BoundedCache[Any] | None = snapshot.derived.get(_read_ahead)
-    return known or snapshot.derived.setdefault(_read_ahead, BoundedCache(_READ_AHEAD_BYTES))
+def _kept_rankings(snapshot: Snapshot) -> BoundedCache[Any]:
+    known: BoundedCache[Any] | None = snapshot.derived.get(_kept_rankings)
+    return known or snapshot.derived.setdefault(_kept_rankings, BoundedCache(_KEPT_RANKING_BYTES))
 
 
 def source_of(
@@ -268,5 +247,5 @@ def source_of(
             check_query(replace(query, queries=[""] * len(legs)))
         kind = HybridSource
     elif query is not None:
-        kind, query = TextSource, without_strings(snapshot, query)
+        kind, query = TextSource, parsed(snapshot, query)
     return kind(snapshot, query, options, mask, cursor, call)

@@ -5,16 +5,24 @@ A common word matches a large share of all rows, and totals, facets and sorting 
 
 import numpy as np
 
+from certa_core.bitmaps import clear_bits, count_bits, keep_bits
 from certa_core.masks import Allowed, RowMask
-from certa_core.native.bits import bit_at, count_ones, lowest_one
-from certa_core.native.compiler import inline, kernel, step
+from certa_core.native.bits import bit_at, lowest_one
+from certa_core.native.compiler import kernel, step
 from certa_core.native.deadline import should_stop
 from certa_core.native.layout import Span, i64, u8, u64
 from certa_core.native.memory import Arena, take, with_arena
+from certa_core.search.common_rows import (
+    NO_COMMON_ROWS,
+    CommonRows,
+    add_common_rows,
+    common_rows,
+    set_rows,
+)
 from certa_core.search.inspection import BoundGroup, BoundLeaf
 from certa_core.snapshot import Snapshot
 from certa_core.text.index.format import SegmentIndex, bitmap_words
-from certa_core.text.index.postings import Postings, high_bits
+from certa_core.text.index.postings import set_docs
 from certa_core.text.opened import Field
 from certa_core.text.query.binding import bind
 from certa_core.text.query.clause import MUST, NEGATIVE, SHOULD, Node
@@ -45,10 +53,9 @@ def union_mask(
     snapshot: Snapshot, leaves: list[BoundLeaf], allowed: RowMask, call: Call
 ) -> RowMask:
     found = empty_mask(snapshot)
-    counts = np.zeros(len(snapshot.segments), np.int64)
     for bound in leaves:
-        _run(bound, allowed, found, counts, call)
-    return RowMask(found.bitmaps, counts.tolist())
+        counts = _run(snapshot, bound, allowed, found, call)
+    return RowMask(found.bitmaps, counts) if leaves else found
 
 
 def union_count(snapshot: Snapshot, leaves: list[BoundLeaf], allowed: RowMask, call: Call) -> int:
@@ -56,9 +63,8 @@ def union_count(snapshot: Snapshot, leaves: list[BoundLeaf], allowed: RowMask, c
         return sum(union_mask(snapshot, leaves, allowed, call).counts)
     # Only a segment that is filtered or has deletions needs its docs turned into rows.
     bitmaps = [None if bitmap is None else np.zeros_like(bitmap) for bitmap in allowed.bitmaps]
-    counts = np.zeros(len(bitmaps), np.int64)
-    _run(leaves[0], allowed, RowMask(bitmaps, allowed.counts), counts, call)
-    return int(counts.sum())
+    found = RowMask(bitmaps, allowed.counts) if any(b is not None for b in bitmaps) else allowed
+    return sum(_run(snapshot, leaves[0], allowed, found, call))
 
 
 def empty_mask(snapshot: Snapshot) -> RowMask:
@@ -66,36 +72,25 @@ def empty_mask(snapshot: Snapshot) -> RowMask:
     return RowMask(bitmaps, [0] * len(bitmaps))
 
 
-def _run(bound: BoundLeaf, allowed: RowMask, found: RowMask, counts: Span[i64], call: Call) -> None:
+def _run(
+    snapshot: Snapshot, bound: BoundLeaf, allowed: RowMask, found: RowMask, call: Call
+) -> list[int]:
     nodes, line = plan_of_shape(bound.leaf).nodes, " ".join(bound.words).encode()
-    with_arena(_add_rows, nodes, bound.opened.field, line, allowed.table, found.table, counts, call)
+    counts = np.empty(len(found.bitmaps), np.int64)
+    common = [
+        NO_COMMON_ROWS if bitmap is None else common_rows(snapshot, bound.opened, number)
+        for number, bitmap in enumerate(found.bitmaps)
+    ]
+    arguments = nodes, bound.opened.field, line, b"".join([each.memory for each in common])
+    with_arena(_add_rows, *arguments, allowed.table, found.table, counts, call)
     call.check()
-
-
-@inline
-def _add_docs(postings: Postings, docs: Span[u64]) -> None:
-    if postings.dense:
-        for word in range(len(docs)):
-            docs[word] |= postings.bits[word]
-        return
-    for bucket in range(len(postings.starts) - 1):
-        high = high_bits(bucket << postings.shift)
-        for low in postings.lows[postings.starts[bucket] : postings.starts[bucket + 1]]:
-            docs[(high | low) >> 6] |= 1 << (low & 63)
-
-
-@inline
-def _count(bitmap: Span[u64]) -> int:
-    count = 0
-    for word in range(len(bitmap)):
-        count += count_ones(bitmap[word])
-    return count
+    return list(counts.tolist())
 
 
 @step
 def _docs_to_rows(index: SegmentIndex, docs: Span[u64], allowed: Allowed, rows: Span[u64]) -> None:
-    """Set the allowed rows of some docs, walking whichever of the two sets is smaller."""
-    if len(allowed.bitmap) and allowed.count < _count(docs):
+    """Set the rows of some docs, or only the allowed ones among them if those are fewer."""
+    if len(allowed.bitmap) and allowed.count < count_bits(docs):
         for at in range(len(rows)):
             left, kept = allowed.bitmap[at], 0
             while left:
@@ -103,14 +98,7 @@ def _docs_to_rows(index: SegmentIndex, docs: Span[u64], allowed: Allowed, rows: 
                 left &= left - 1
             rows[at] |= kept
         return
-    for at in range(len(docs)):
-        left = docs[at]
-        while left:
-            row = index.rows[64 * at + lowest_one(left)]
-            rows[row >> 6] |= 1 << (row & 63)
-            left &= left - 1
-    for at in range(len(allowed.bitmap)):
-        rows[at] &= allowed.bitmap[at]
+    set_rows(index, docs, rows)
 
 
 @kernel
@@ -119,6 +107,7 @@ def _add_rows(
     nodes: Span[Node],
     field: Field,
     line: Span[u8],
+    common: Span[CommonRows],
     allowed: Span[Allowed],
     found: Span[Allowed],
     counts: Span[i64],
@@ -130,14 +119,16 @@ def _add_rows(
     for segment in range(len(counts)):
         arena.used = mark
         scorer, rows = open_scorer(arena, clause, segment), found[segment].bitmap
-        if len(scorer.words) == 0 or should_stop(call):
-            continue
-        docs = take(arena, u64, bitmap_words(scorer.index))
-        for at in range(len(docs)):
-            docs[at] = 0
-        for word in scorer.words:
-            for postings in word.postings:
-                _add_docs(postings, docs)
-        if len(rows):
+        if len(scorer.words) and not should_stop(call):
+            docs = take(arena, u64, bitmap_words(scorer.index))
+            clear_bits(docs)
+            for word in scorer.words:
+                for postings in word.postings:
+                    if not add_common_rows(common[segment], postings, rows):
+                        set_docs(postings, docs)
+            if len(rows) == 0:
+                counts[segment] = count_bits(docs)
+                continue
             _docs_to_rows(scorer.index, docs, allowed[segment], rows)
-        counts[segment] = _count(rows if len(rows) else docs)
+            keep_bits(rows, allowed[segment].bitmap)
+        counts[segment] = count_bits(rows)

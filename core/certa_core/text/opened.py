@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import accumulate
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +15,8 @@ from certa_core.native.layout import Span, Struct, i32
 from certa_core.snapshot import IndexData, Segment, Snapshot
 from certa_core.text.analysis.analyzer import Analyzer, analyzer_for
 from certa_core.text.bm25 import Norms, norms_for
-from certa_core.text.index.format import SegmentIndex
+from certa_core.text.index.dictionary import write_dictionary
+from certa_core.text.index.format import ENTRY_SIZE, PADDING_BYTES, TEXT, SegmentIndex
 from certa_core.text.index.removal import terms_of_rows
 from certa_model.indexes import TextIndex
 
@@ -32,6 +36,10 @@ class Field(Struct):
     # Empty, unless other machines have some of the collection's segments. Then it is one part with
     # no postings, which has the query's terms and their df over all machines.
     shared: Span[Part]
+    # Empty, or one part with no postings, which has every word that has a synonym. `leaders` gives
+    # for each the one that it is indexed under.
+    synonyms: Span[Part]
+    leaders: Span[i32]
     row_count: int
     average_length: float
     k1: float
@@ -89,6 +97,7 @@ class OpenedText:
         return Field(
             parts=self._parts,
             shared=shared,
+            **_synonym_fields(self.analyzer),
             row_count=row_count,
             average_length=average,
             k1=self.index.k1,
@@ -129,6 +138,34 @@ class OpenedText:
             total_length=total_length,
             deleted_df=deleted_df,
         )
+
+
+def listed_terms(dfs: Mapping[bytes, int]) -> Part:
+    """Make a part whose terms have no postings, and so owe their df to "negative deletions"."""
+    terms = sorted(dfs)
+    entries = np.zeros((len(terms) + 1, ENTRY_SIZE), np.uint32)
+    entries[1:, TEXT] = list(accumulate(map(len, terms)))
+    index = SegmentIndex(
+        term_text=np.frombuffer(b"".join(terms) + bytes(PADDING_BYTES), np.uint8),
+        terms=entries,
+        slots=np.zeros(2 * len(terms) + 1, np.uint32),
+        signatures=np.zeros(len(terms) + PADDING_BYTES // 4, np.uint32),
+    )
+    write_dictionary(index)
+    deleted = np.array([-dfs[term] for term in terms], np.int32)
+    return Part(has_words=True, index=index, deleted_df=deleted)
+
+
+@lru_cache(maxsize=64)
+def _synonym_fields(analyzer: Analyzer) -> dict[str, Any]:
+    # Code points sort as their UTF-8 does.
+    numbers = {word: number for number, word in enumerate(sorted(analyzer.synonyms))}
+    if not numbers:
+        return {}
+    return {
+        "synonyms": Part.table([listed_terms({word.encode(): 1 for word in numbers})]),
+        "leaders": np.array([numbers[analyzer.synonyms[word]] for word in numbers], np.int32),
+    }
 
 
 def _whole_segment(data: IndexData | None) -> _LiveSegment:

@@ -2,7 +2,7 @@
 
 import hashlib
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -42,30 +42,26 @@ class Analyzer:
         # (year) is not "är" (is).
         listed = set(map(fold_case, stops))
         self._stop_words = frozenset(listed | set(map(fold_accents, listed)))
-        self._synonyms = self._join_synonyms(synonyms)
-        self._only_folds = not (language or self._stop_words or self._synonyms)
-        self._remembered_term = lru_cache(_REMEMBERED_WORDS)(self._term_of_bytes)
+        # For each word of a group of synonyms, the term that the whole group is indexed under.
+        self.synonyms = self._join_synonyms(synonyms)
+        self.only_folds = not (language or self._stop_words or self.synonyms)
+        self._remembered_stem = lru_cache(_REMEMBERED_WORDS)(self._stem_of_bytes)
         # Stemmers and stop words come from libraries, and an upgrade may change them.
         rules = (language and Stemmer.version(), sorted(self._stop_words))
         self.fingerprint = hashlib.sha256(repr(rules).encode()).hexdigest()[:16]
 
     def analyses_as(self, other: "Analyzer") -> bool:
-        mine, theirs = (
-            (each._language, each._stop_words, each._synonyms) for each in (self, other)
-        )
+        mine, theirs = ((each._language, each._stop_words, each.synonyms) for each in (self, other))
         return mine == theirs
 
     def term(self, word: str) -> str:
         """Return a word's term, or "" if it is dropped."""
-        folded = fold_case(word)
-        if folded in self._stop_words:
-            return ""
-        stem = self._stem(folded)
-        return self._synonyms.get(stem, stem)
+        stem = self._kept_stem(word)
+        return self.synonyms.get(stem, stem)
 
     def terms(self, words: pa.Array) -> pa.Array:
         """Return `term` of each of a vocabulary's words."""
-        if not self._only_folds:
+        if not self.only_folds:
             return pa.array(map(self.term, words.to_pylist()), pa.large_string())
         lowered, foreign = pc.ascii_lower(words), pc.invert(pc.string_is_ascii(words))
         if not foreign.true_count:
@@ -73,25 +69,36 @@ class Analyzer:
         folded = pa.array(map(self.term, words.filter(foreign).to_pylist()), pa.large_string())
         return pc.replace_with_mask(lowered, foreign, folded)
 
-    def lines(self, texts: Sequence[str], prefix: bool = False) -> bytes:
-        """Return a line for each query text. With `prefix`, a lone stop word is kept."""
+    def lines(self, texts: Sequence[str], prefix: bool = False, fuzzy: bool = False) -> bytes:
+        """Return a line for each query text. With `prefix`, a lone stop word is kept.
+
+        A word that is to be expanded keeps its own spelling, though it may have synonyms.
+        """
         joined = LINE_END.join(texts)
-        if self._only_folds and joined.isascii() and joined.count(LINE_END) < len(texts):
+        if self.only_folds and joined.isascii() and joined.count(LINE_END) < len(texts):
             return joined.encode().translate(_ASCII_TO_LINE)
-        return LINE_END.join([self._line(text.encode(), prefix) for text in texts]).encode()
+        return LINE_END.join([self._line(text, prefix, fuzzy) for text in texts]).encode()
 
-    def _line(self, text: bytes, prefix: bool) -> str:
-        words = [text[start:stop] for start, stop in _words(text)]
-        if prefix and len(words) == 1:
-            return self._quick_term(words[0]) or fold_accents(fold_case(words[0].decode()))
-        return " ".join([self._quick_term(word) or GAP for word in words])
+    def _line(self, text: str, prefix: bool, fuzzy: bool) -> str:
+        words = _words(text)
+        stems = [self._quick_stem(word) or GAP for word in words]
+        if prefix and stems == [GAP]:
+            return fold_accents(fold_case(words[0].decode()))
+        if self.synonyms and not fuzzy:
+            finished = len(stems) - prefix
+            stems[:finished] = [self.synonyms.get(stem, stem) for stem in stems[:finished]]
+        return " ".join(stems)
 
-    def _quick_term(self, word: bytes) -> str:
+    def _quick_stem(self, word: bytes) -> str:
         is_short = len(word) <= _LONGEST_REMEMBERED_WORD_BYTES
-        return self._remembered_term(word) if is_short else self._term_of_bytes(word)
+        return self._remembered_stem(word) if is_short else self._stem_of_bytes(word)
 
-    def _term_of_bytes(self, word: bytes) -> str:
-        return self.term(word.decode())
+    def _stem_of_bytes(self, word: bytes) -> str:
+        return self._kept_stem(word.decode())
+
+    def _kept_stem(self, word: str) -> str:
+        folded = fold_case(word)
+        return "" if folded in self._stop_words else self._stem(folded)
 
     def _stem(self, folded: str) -> str:
         """Accents go first, or a word typed without them could get another stem."""
@@ -116,7 +123,7 @@ class Analyzer:
 
         for group in groups:
             for word in group:
-                if list(_words(word.encode())) != [(0, len(word.encode()))]:
+                if list(map(len, _words(word))) != [len(word.encode())]:
                     raise InvalidArgument(f"a synonym must be a single word, not {shown(word)}")
                 joined[leader(self._stem(fold_case(word)))] = leader(
                     self._stem(fold_case(group[0]))
@@ -128,10 +135,17 @@ def _without_accents(word: str) -> str:
     return word if word.isascii() and word.isalnum() else fold_accents(word)
 
 
-def _words(text: bytes) -> Iterator[tuple[int, int]]:
-    bounds = np.empty(len(text) + 2, np.int64)
-    numbers = iter(bounds[: find_words(text, character_classes(), bounds)].tolist())
-    return zip(numbers, numbers, strict=True)
+def _words(text: str) -> list[bytes]:
+    encoded = text.encode()
+    if text.isascii():
+        return encoded.translate(_ASCII_TO_LINE).split()
+    bounds = np.empty(len(encoded) + 2, np.int64)
+    numbers = iter(bounds[: find_words(encoded, character_classes(), bounds)].tolist())
+    return [encoded[start:stop] for start, stop in zip(numbers, numbers, strict=True)]
+
+
+def count_words(text: str) -> int:
+    return len(_words(text))
 
 
 def analyzer_for(index: TextIndex) -> Analyzer:

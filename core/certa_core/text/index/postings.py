@@ -171,3 +171,20 @@ def _large_frequency(index: SegmentIndex, posting: int) -> int:
 def frequency_in(postings: Postings, doc: int) -> int:
     found, at = locate(postings, doc)
     return frequency_at(postings.index, postings.first + at) if found else 0
+
+
+@step
+def set_docs(postings: Postings, docs: Span[u64]) -> None:
+    """Set the bit of each doc that has the term."""
+    if postings.dense:
+        bits = postings.bits
+        for word in range(len(docs)):
+            docs[word] |= bits[word]
+        return
+    starts, lows = postings.starts, postings.lows
+    # The docs of one span of 16 bits share their high bits, and a bucket is no wider than that.
+    buckets, stride = len(starts) - 1, 1 << 16 - postings.shift
+    for bucket in range(0, buckets, stride):
+        high = bucket << postings.shift
+        for low in lows[starts[bucket] : starts[min(bucket + stride, buckets)]]:
+            docs[(high | low) >> 6] |= 1 << (low & 63)

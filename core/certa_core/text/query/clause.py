@@ -19,10 +19,15 @@ class Node(Struct):
     # How many SHOULD children, or words of a leaf, have to match.
     minimum: int
 
+    # Places among the nodes, or -1.
     parent: int
-    depth: int
+    first_child: int
+    next_sibling: int
+    # The BEST or COMBINE that a leaf is a field of. Any other leaf, and those two, are their own.
+    # A SUM has none.
+    unit: int
+    child_count: int
     role: int
-    is_first_child: bool
     # Whether a match of this node can make the root match.
     is_positive: bool
     # Multiplies a NEGATIVE node's score, or the frequencies of a COMBINE's leaf.

@@ -5,11 +5,9 @@ from certa_core.native.deadline import should_stop
 from certa_core.native.layout import Span, i64
 from certa_core.native.memory import Arena, compare_bytes, take
 from certa_core.text.query.clause import Clause, Term, Word
-from certa_core.text.query.near_terms import NearTerm, near_terms
+from certa_core.text.query.near_terms import ALL_TERMS, NearTerm, near_terms
 from certa_core.text.query.statistics import look_up
 from certa_model.call import Call
-
-_NO_LIMIT = 1 << 62
 
 
 @step
@@ -22,7 +20,7 @@ def expand(arena: Arena, clause: Clause, call: Call) -> None:
         word.terms = take(arena, Term, 0 if should_stop(call) else room)
         if len(word.terms):
             mark = arena.used
-            most = room if node.lexicographic else _NO_LIMIT
+            most = room if node.lexicographic else ALL_TERMS
             _choose(word, near_terms(arena, clause.field, node, word, most), node.lexicographic)
             arena.used = mark
         remaining -= len(word.terms)

@@ -12,6 +12,8 @@ from certa_core.native.memory import Arena, compare_bytes, take
 from certa_core.text.analysis.words import decode
 from certa_core.text.index.dictionary import (
     SIGNATURE_LETTERS,
+    find_term,
+    hash_text,
     signature,
     term_count,
     term_text,
@@ -22,6 +24,7 @@ from certa_core.text.query.clause import AUTO_FUZZINESS, Node, Term, Word
 from certa_core.text.query.edits import TOO_FAR, decode_all, edits_between
 from certa_core.text.query.statistics import live_df, look_up
 
+ALL_TERMS = 1 << 62
 _LANES = 32
 _LETTERS = (1 << SIGNATURE_LETTERS) - 1
 # "auto" allows one edit from the first of these lengths on, and two from the second.
@@ -68,10 +71,45 @@ def near_terms(arena: Arena, field: Field, node: Node, word: Word, most: int) ->
         if part.has_words:
             _search_segment(arena, part, pattern, found, most)
         if found.count:
-            merged = _merge(arena, merged, found.terms[: found.count])
+            merged = _merge(arena, merged, found.terms[: found.count], True)
+    for listed in field.synonyms:
+        found.count = 0
+        _search_segment(arena, listed, pattern, found, ALL_TERMS)
+        if found.count:
+            merged = _merge(
+                arena, merged, _leaders(arena, field, found.terms[: found.count]), False
+            )
     if len(merged) == 0 and word.is_prefix and field.is_stemmed:
         return _longest_stem(arena, field, word.text)
     return merged
+
+
+@step
+def _leader_of(field: Field, text: Span[u8]) -> int:
+    """Return the number among the synonyms of the term that a word is indexed under, or -1."""
+    for listed in field.synonyms:
+        number = find_term(listed.index, text, hash_text(text, 0, len(text)))
+        return field.leaders[number] if number >= 0 else -1
+    return -1
+
+
+@inline
+def _leaders(arena: Arena, field: Field, synonyms: Span[NearTerm]) -> Span[NearTerm]:
+    """Return the live terms of some synonyms in order, each as near as its nearest synonym."""
+    edits, term = take(arena, u8, len(field.leaders)), take(arena, Term, 1)[0]
+    for number in range(len(edits)):
+        edits[number] = TOO_FAR
+    for synonym in synonyms:
+        number = _leader_of(field, synonym.text)
+        edits[number] = min(edits[number], synonym.edits)
+    leaders, count = take(arena, NearTerm, len(synonyms)), 0
+    for number in range(len(edits)):
+        if edits[number] != TOO_FAR:
+            term.text, leader = term_text(field.synonyms[0].index, number), leaders[count]
+            look_up(arena, field, term)
+            leader.text, leader.df, leader.edits = term.text, term.df, edits[number]
+            count += term.df > 0
+    return leaders[:count]
 
 
 @inline
@@ -79,7 +117,8 @@ def _longest_stem(arena: Arena, field: Field, typed: Span[u8]) -> Span[NearTerm]
     """A word typed past its stem, such as "shoppi", begins no term. Find one that begins it."""
     term, found = take(arena, Term, 1)[0], take(arena, NearTerm, 1)
     for end in range(len(typed) - 1, max(_SHORTEST_STEM, len(typed) - _LONGEST_ENDING) - 1, -1):
-        term.text = typed[:end]
+        leader = _leader_of(field, typed[:end])
+        term.text = typed[:end] if leader < 0 else term_text(field.synonyms[0].index, leader)
         look_up(arena, field, term)
         if term.df:
             found[0].text, found[0].df, found[0].edits = term.text, term.df, 1
@@ -168,7 +207,8 @@ def _consider(
 
 
 @step
-def _merge(arena: Arena, left: Span[NearTerm], right: Span[NearTerm]) -> Span[NearTerm]:
+def _merge(arena: Arena, left: Span[NearTerm], right: Span[NearTerm], adds: bool) -> Span[NearTerm]:
+    """Unless `adds`, the terms on the right already have their df over all segments."""
     merged = take(arena, NearTerm, len(left) + len(right))
     count, i, j = 0, 0, 0
     while i < len(left) or j < len(right):
@@ -177,6 +217,7 @@ def _merge(arena: Arena, left: Span[NearTerm], right: Span[NearTerm]) -> Span[Ne
             order = compare_bytes(left[i].text, right[j].text)
         merged[count] = left[i] if order <= 0 else right[j]
         if order == 0:
-            merged[count].df += right[j].df
+            merged[count].df = right[j].df + (left[i].df if adds else 0)
+            merged[count].edits = min(left[i].edits, right[j].edits)
         i, j, count = i + (order <= 0), j + (order >= 0), count + 1
     return merged[:count]

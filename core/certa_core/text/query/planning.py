@@ -1,11 +1,12 @@
 """Turns a query into the nodes that kernels run. Queries of one shape share their nodes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from itertools import pairwise
+from typing import Any, NamedTuple, TypeAlias
 
 from certa_core.native.layout import Span
-from certa_core.text.analysis.analyzer import GAP, Analyzer
+from certa_core.text.analysis.analyzer import GAP, count_words
 from certa_core.text.query.clause import (
     AUTO_FUZZINESS,
     BEST,
@@ -23,6 +24,8 @@ from certa_model.limits import MAX_TOTAL_WORDS
 from certa_model.queries import Bool, Boost, Match, MultiMatch, Phrase, TextQuery
 
 WordQuery = Match | Phrase | MultiMatch
+# All that a line with no word can hold.
+NO_WORD = f" {GAP}".encode()
 _REMEMBERED_PLANS = 256
 
 
@@ -43,16 +46,29 @@ class Leaf(NamedTuple):
     wand_factor: float = 1.0
     unweighted: bool = False
 
+    @property
+    def size(self) -> int:
+        return 1
+
+
+# Its role, its scale and its shape.
+Child: TypeAlias = tuple[int, float, "Leaf | Group"]
+
 
 class Group(NamedTuple):
     kind: int
-    # (role, scale, shape) for each.
-    children: tuple[tuple[int, float, "Leaf | Group"], ...]
-    minimum: int = 1
-    boost: float = 1.0
+    children: tuple[Child, ...]
+    minimum: int
+    boost: float
+
+    @property
+    def size(self) -> int:
+        """The number of its leaves."""
+        return sum(child.size for _, _, child in self.children)
 
 
 class Plan(NamedTuple):
+    shape: "Leaf | Group"
     nodes: Span[Node]
     leaves: list[Leaf]
     # What `Node.field` indexes.
@@ -82,127 +98,107 @@ def leaves_of(query: WordQuery) -> list[Leaf]:
     ]
 
 
-def plan_of_leaves(leaves: Sequence[Leaf]) -> Plan:
-    return _plan([(leaf, {}) for leaf in leaves])
+def shape_of(query: TextQuery, clauses: list[WordQuery]) -> Leaf | Group:
+    """Return the shape of a query that has no plain strings. List the clauses that have a text."""
+    if isinstance(query, Bool):
+        roles = (MUST, query.must), (SHOULD, query.should), (MUST_NOT, query.must_not)
+        children = [
+            (role, 1.0, shape_of(each, clauses)) for role, listed in roles for each in listed
+        ]
+        return _group(SUM, children, int(query.minimum_should_match))
+    if isinstance(query, Boost):
+        positive, negative = shape_of(query.positive, clauses), shape_of(query.negative, clauses)
+        return _group(
+            SUM, [(MUST, 1.0, positive), (NEGATIVE, float(query.negative_boost), negative)], 0
+        )
+    assert not isinstance(query, str)
+    clauses.append(query)
+    if isinstance(query, MultiMatch) and query.combined:
+        return _combined(query)
+    leaves = leaves_of(query)
+    return (
+        leaves[0] if len(leaves) == 1 else _group(BEST, [(SHOULD, 1.0, leaf) for leaf in leaves], 1)
+    )
+
+
+def _combined(query: MultiMatch) -> Group:
+    if query.fuzziness:
+        raise InvalidArgument("combined fields take no fuzziness; leave one of the two out")
+    leaves, words = leaves_of(query), max(1, count_words(query.text))
+    if words * len(leaves) > MAX_TOTAL_WORDS:
+        raise too_many_words()
+
+    def word(is_prefix: bool) -> Group:
+        options: dict[str, Any] = {"boost": 1.0, "minimum": 1, "ends_in_prefix": is_prefix}
+        fields = [
+            (SHOULD, float(scale), leaf._replace(unweighted=True, **options))
+            for leaf, scale in zip(leaves, query.field_boosts.values(), strict=True)
+        ]
+        return _group(COMBINE, fields, 1, float(query.boost))
+
+    role = MUST if query.operator == "and" else SHOULD
+    children = [(role, 1.0, word(False))] * (words - 1) + [(role, 1.0, word(bool(query.prefix)))]
+    return _group(SUM, children, 0 if role == MUST else int(query.minimum_should_match))
+
+
+def _group(kind: int, children: Sequence[Child], minimum: int, boost: float = 1.0) -> Group:
+    """With no child that must match, one of the others has to."""
+    if sum(child.size for _, _, child in children) > MAX_TOTAL_WORDS:
+        raise too_many_words()
+    least = all(role != MUST for role, _, _ in children)
+    return Group(kind, tuple(children), max(minimum, int(least)), boost)
+
+
+def too_many_words() -> InvalidArgument:
+    return InvalidArgument(
+        f"a query may have at most {MAX_TOTAL_WORDS:,} words, counted once in each field"
+    )
+
+
+def without_blanks(
+    shape: Leaf | Group, lines: Iterator[bytes], kept_lines: list[bytes]
+) -> Leaf | Group | None:
+    """Drop the clauses with no word left after analysis, as if they had not been given."""
+    if isinstance(shape, Leaf):
+        if not (line := next(lines)).strip(NO_WORD):
+            return None
+        kept_lines.append(line)
+        return shape
+    children, earlier = [], len(kept_lines)
+    for role, scale, child in shape.children:
+        if (kept := without_blanks(child, lines, kept_lines)) is not None:
+            children.append((role, scale, kept))
+    if all(role == NEGATIVE for role, _, _ in children):
+        del kept_lines[earlier:]
+        return None
+    return _group(shape.kind, children, shape.minimum, shape.boost)
 
 
 @lru_cache(_REMEMBERED_PLANS)
 def plan_of_shape(shape: Leaf | Group) -> Plan:
-    placed: list[tuple[Leaf | Group, dict[str, Any]]] = []
+    nodes: list[dict[str, Any]] = []
+    leaves: list[Leaf] = []
+    columns: dict[str, int] = {}
 
-    def visit(shape: Leaf | Group, **place: Any) -> dict[str, Any]:
-        children = [
-            visit(
-                child,
-                role=role,
-                scale=scale,
-                depth=place["depth"] + 1,
-                is_first_child=i == 0,
-                is_positive=place["is_positive"] and role in (MUST, SHOULD),
-            )
-            for i, (role, scale, child) in enumerate(
-                shape.children if isinstance(shape, Group) else ()
-            )
-        ]
-        for child_place in children:
-            child_place["parent"] = len(placed)
-        placed.append((shape, place))
-        return place
-
-    visit(shape, depth=0, is_positive=True, parent=-1)
-    return _plan(placed)
-
-
-def _plan(placed: Sequence[tuple[Leaf | Group, dict[str, Any]]]) -> Plan:
-    leaves = [shape for shape, _ in placed if isinstance(shape, Leaf)]
-    columns = list(dict.fromkeys(leaf.column for leaf in leaves))
-    nodes = []
-    for shape, place in placed:
-        fields = shape._asdict()
+    def place(shape: Leaf | Group, role: int, scale: float, is_positive: bool) -> int:
+        node: dict[str, Any] = shape._asdict()
         if isinstance(shape, Leaf):
-            fields |= {"kind": LEAF, "field": columns.index(fields.pop("column"))}
-        else:
-            del fields["children"]
-        nodes.append(Node(**fields, **place))
-    return Plan(Node.table(nodes), leaves, columns)
+            leaves.append(shape)
+            node.update(kind=LEAF, field=columns.setdefault(node.pop("column"), len(columns)))
+        children = [
+            place(child, role, scale, is_positive and role in (MUST, SHOULD))
+            for role, scale, child in node.pop("children", ())
+        ]
+        number = len(nodes)
+        for child, next_sibling in pairwise([*children, -1]):
+            nodes[child].update(parent=number, next_sibling=next_sibling)
+            if node["kind"] != SUM:
+                nodes[child]["unit"] = number
+        unit = -1 if node["kind"] == SUM else number
+        node.update(role=role, scale=scale, is_positive=is_positive, parent=-1, unit=unit)
+        node.update(first_child=children[0] if children else -1, child_count=len(children))
+        nodes.append(node)
+        return number
 
-
-class Shaper:
-    """Works out a nested query's shape, and collects the line of each of its leaves.
-
-    A clause with no word left after analysis has no shape, and its parent goes on without it.
-    """
-
-    def __init__(self, analyzer_of: Callable[[Leaf], Analyzer]) -> None:
-        self._analyzer_of = analyzer_of
-        self._word_count = 0
-        # A lone MultiMatch comes here for its later pages, which must be allowed as its first was.
-        self._is_nested = False
-        self.lines: list[bytes] = []
-
-    def shape(self, query: TextQuery) -> Leaf | Group | None:
-        if isinstance(query, Bool):
-            return self._bool(query)
-        if isinstance(query, Boost):
-            if (positive := self.shape(query.positive)) is None:
-                return None
-            negative = self._children(NEGATIVE, [query.negative], float(query.negative_boost))
-            return Group(SUM, ((MUST, 1.0, positive), *negative), minimum=0)
-        assert not isinstance(query, str), "the search layer parses plain strings"
-        if isinstance(query, MultiMatch) and query.combined:
-            return self._combined(query)
-        leaves = [leaf for leaf in leaves_of(query) if self._add_line(self._line(leaf, query.text))]
-        if len(leaves) > 1:
-            return Group(BEST, tuple((SHOULD, 1.0, leaf) for leaf in leaves))
-        return leaves[0] if leaves else None
-
-    def _bool(self, query: Bool) -> Group | None:
-        must, should = self._children(MUST, query.must), self._children(SHOULD, query.should)
-        children = (*must, *should, *self._children(MUST_NOT, query.must_not))
-        minimum = max(int(query.minimum_should_match), 0 if must else 1)
-        return Group(SUM, children, minimum) if children else None
-
-    def _children(
-        self, role: int, queries: Sequence[TextQuery], scale: float = 1.0
-    ) -> list[tuple[int, float, Leaf | Group]]:
-        self._is_nested = True
-        return [(role, scale, shape) for shape in map(self.shape, queries) if shape is not None]
-
-    def _combined(self, query: MultiMatch) -> Group | None:
-        leaves, self._is_nested = leaves_of(query), True
-        if query.fuzziness:
-            raise InvalidArgument("combined fields take no fuzziness; leave one of the two out")
-        first, *others = map(self._analyzer_of, leaves)
-        if not all(other is first or other.analyses_as(first) for other in others):
-            raise InvalidArgument(
-                "combined fields must have the same language, stop words and synonyms"
-            )
-        words = self._line(leaves[0], query.text).split()
-        role, children = MUST if query.operator == "and" else SHOULD, []
-        for place, word in enumerate(words, 1):
-            if word == GAP.encode():
-                continue
-            is_prefix = query.prefix and place == len(words)
-            options: dict[str, Any] = {"boost": 1.0, "minimum": 1, "ends_in_prefix": is_prefix}
-            fields = tuple(
-                (SHOULD, float(scale), leaf._replace(unweighted=True, **options))
-                for leaf, scale in zip(leaves, query.field_boosts.values(), strict=True)
-                if self._add_line(word)
-            )
-            children.append((role, 1.0, Group(COMBINE, fields, boost=float(query.boost))))
-        minimum = 0 if role == MUST else int(query.minimum_should_match)
-        return Group(SUM, tuple(children), minimum) if children else None
-
-    def _line(self, leaf: Leaf, text: str) -> bytes:
-        return self._analyzer_of(leaf).lines([text], leaf.ends_in_prefix)
-
-    def _add_line(self, line: bytes) -> bool:
-        if not line.strip(b" " + GAP.encode()):
-            return False
-        self._word_count += len(line.split())
-        if self._is_nested and self._word_count > MAX_TOTAL_WORDS:
-            raise InvalidArgument(
-                f"a query may have at most {MAX_TOTAL_WORDS:,} words, counted once in each field"
-            )
-        self.lines.append(line)
-        return True
+    place(shape, MUST, 1.0, True)
+    return Plan(shape, Node.table([Node(**node) for node in nodes]), leaves, list(columns))

@@ -4,6 +4,7 @@ Each step runs over the whole buffer without branching on a candidate, so the pr
 their cache misses.
 """
 
+from certa_core.bitmaps import clear_bits
 from certa_core.native.bits import bit_at, count_ones, low_bits, lowest_one
 from certa_core.native.compiler import inline, step
 from certa_core.native.lanes import Lanes, blend, compress, convert, load, maximum, splat, store
@@ -17,6 +18,7 @@ from certa_core.text.index.postings import (
     frequency_in,
     locate_dense,
     locate_sparse,
+    set_docs,
 )
 from certa_core.text.scoring.scorer import Scorer, WordPostings
 
@@ -79,8 +81,28 @@ def keep_allowed(batch: Batch, rows: Span[i32], allowed: Span[u64]) -> None:
 
 
 @step
+def _flag_by_bitmap(batch: Batch, word: WordPostings) -> int:
+    """Flag and count the candidates that have a word, or return -1 while it has no bitmap."""
+    bitmap, docs, flags, count = word.docs, batch.docs, batch.flags, 0
+    if not word.has_docs:
+        word.probes_left -= batch.count * len(word.postings)
+        if word.probes_left > 0:
+            return -1
+        clear_bits(bitmap)
+        for postings in word.postings:
+            set_docs(postings, bitmap)
+        word.has_docs = True
+    for i in range(batch.count):
+        flags[i] = bit_at(bitmap, docs[i])
+        count += flags[i]
+    return count
+
+
+@step
 def flag_present(batch: Batch, word: WordPostings) -> None:
     """Flag the candidates that have any of the word's terms."""
+    if len(word.docs) and _flag_by_bitmap(batch, word) >= 0:
+        return
     docs, flags, count = batch.docs, batch.flags, batch.count
     keep_old = 0
     for postings in word.postings:
@@ -150,6 +172,18 @@ def _score_large(batch: Batch, postings: Postings, at: int, lanes: int) -> None:
 
 
 @step
+def _score_flagged(batch: Batch, terms: Span[Postings]) -> None:
+    """Do as `score_terms` does, where only the flagged candidates have any of the terms."""
+    for i in range(batch.count):
+        best = f32(0)
+        for postings in terms[: len(terms) * batch.flags[i]]:
+            frequency = frequency_in(postings, batch.docs[i])
+            if frequency:
+                best = max(best, term_score(postings.weight, f32(frequency), batch.norms[i]))
+        batch.word_scores[i] = best
+
+
+@step
 def add_word_scores(batch: Batch, scorer: Scorer, word: WordPostings, floor: float) -> None:
     """Add `word_scores` in, and drop the candidates that the later words cannot lift to `floor`."""
     docs, hopes, later, shift = batch.docs, batch.hopes, word.later, scorer.index.zone_shift
@@ -171,7 +205,10 @@ def score_words(batch: Batch, scorer: Scorer, first: int, floor: float) -> None:
     for word in scorer.words[first:]:
         if batch.count == 0:
             break
-        score_terms(batch, word.postings)
+        if len(word.docs) and 0 <= _flag_by_bitmap(batch, word) < batch.count // 2:
+            _score_flagged(batch, word.postings)
+        else:
+            score_terms(batch, word.postings)
         add_word_scores(batch, scorer, word, floor)
 
 

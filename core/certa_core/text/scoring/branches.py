@@ -1,14 +1,19 @@
 """A nested query's state in one segment, and the bounds of its branches."""
 
 from certa_core.native.compiler import inline, step
-from certa_core.native.layout import Span, Struct, f32, u8
+from certa_core.native.layout import Span, Struct, f32, i32, i64, u8
 from certa_core.native.memory import Arena, take
 from certa_core.text.bm25 import term_weight
 from certa_core.text.opened import Field
 from certa_core.text.query.binding import bind, line_at, split_lines
 from certa_core.text.query.clause import BEST, COMBINE, LEAF, MUST, SHOULD, Clause, Node
-from certa_core.text.scoring.scorer import Scorer
+from certa_core.text.scoring.scorer import Scorer, best_possible, open_scorer, rounding
 from certa_model.call import Call
+
+# Keeps a frequency finite when it is recovered from a saturated score.
+_BELOW_ONE = 1 - 2.0**-24
+# The fields of a key that puts leaves in order: two counts of matches, and a node's number.
+_COST_BITS, _NUMBER_BITS = 22, 16
 
 
 class Branch(Struct):
@@ -24,13 +29,23 @@ class Branch(Struct):
     # A leaf adds at most `gain` times its raw score to the root's, which is at most `raw_bound`.
     gain: float
     raw_bound: float
+    # At most this many docs match a unit.
+    cost: int
     # A leaf that has driven. Every row that it counts in has been seen.
     is_spent: bool
     # These describe the rows in which no spent leaf counts.
     can_match: bool
     bound: float
     children_bound: float
+    frequency_bound: float
     matching_children: int
+    # Whether it can add to the root's score, and whether it must where the driver does.
+    is_live: bool
+    is_required: bool
+    # For the candidates being scored: its scores, and where a match is another leaf's to find.
+    open_children: int
+    scores: Span[f32]
+    is_taken: Span[u8]
 
 
 @step
@@ -69,10 +84,52 @@ def _count_in_combined(clause: Clause, combined: Branch) -> None:
     )
 
 
+@inline
+def scaled_frequency(saturated: float, scale: float) -> float:
+    """Recover tf / norm from tf / (tf + norm). BM25F adds these, and saturates their sum."""
+    saturated = min(saturated, f32(_BELOW_ONE))
+    return scale * saturated / (f32(1) - saturated)
+
+
+@step
+def open_leaves(arena: Arena, branches: Span[Branch], segment: int, leaves: Span[i32]) -> None:
+    """Open each leaf in a segment. List them by the matches of their units, and then their own."""
+    for branch in branches:
+        branch.is_spent, branch.cost = False, 0
+    for branch in branches:
+        if branch.node.kind == LEAF:
+            branch.scorer = open_scorer(arena, branch.clause, segment)
+            branch.raw_bound = best_possible(branch.scorer, 0)
+            branches[branch.node.unit].cost += branch.scorer.most_matches
+    keys, count, most = take(arena, i64, len(leaves)), 0, (1 << _COST_BITS) - 1
+    for number in range(len(branches)):
+        branch = branches[number]
+        if branch.node.kind == LEAF:
+            key = min(branches[branch.node.unit].cost, most) << _COST_BITS
+            keys[count] = (key | min(branch.scorer.most_matches, most)) << _NUMBER_BITS | number
+            count += 1
+    _shell_sort(keys)
+    for i in range(len(leaves)):
+        leaves[i] = keys[i] & (1 << _NUMBER_BITS) - 1
+
+
+@inline
+def _shell_sort(keys: Span[i64]) -> None:
+    gap = len(keys)
+    while gap > 1:
+        gap = gap // 3 + 1
+        for i in range(gap, len(keys)):
+            key, at = keys[i], i
+            while at >= gap and keys[at - gap] > key:
+                keys[at], at = keys[at - gap], at - gap
+            keys[at] = key
+
+
 @step
 def update_bounds(branches: Span[Branch]) -> None:
     for branch in branches:
-        branch.can_match, branch.children_bound, branch.matching_children = True, 0, 0
+        branch.can_match, branch.matching_children = True, 0
+        branch.children_bound, branch.frequency_bound = 0, 0
     for branch in branches:
         node = branch.node
         if node.kind == LEAF:
@@ -82,10 +139,10 @@ def update_bounds(branches: Span[Branch]) -> None:
             branch.can_match &= branch.matching_children >= node.minimum
             branch.bound = branch.children_bound
         if node.kind == COMBINE:
-            branch.bound = min(branch.bound, branch.weight)
+            branch.bound = branch.weight / (1 + 1 / branch.frequency_bound)
         if not (branch.can_match and node.is_positive):
             branch.bound = 0
-        if node.depth:
+        if node.parent >= 0:
             _add_to_parent(branch, branches[node.parent])
 
 
@@ -95,6 +152,10 @@ def _add_to_parent(branch: Branch, parent: Branch) -> None:
         parent.children_bound = max(parent.children_bound, branch.bound)
     else:
         parent.children_bound += branch.bound
+    if branch.can_match and parent.node.kind == COMBINE:
+        # Near saturation, the least error in a score makes a large one in its frequency.
+        saturated = f32(branch.raw_bound * (1 + rounding(1)))
+        parent.frequency_bound += scaled_frequency(saturated, branch.node.scale)
     parent.matching_children += branch.can_match and branch.node.role == SHOULD
     parent.can_match &= branch.can_match or branch.node.role != MUST
 
@@ -103,10 +164,27 @@ def _add_to_parent(branch: Branch, parent: Branch) -> None:
 def bound_of_others(branches: Span[Branch], leaf: int) -> float:
     """Return the most that the rest adds to a row in which `leaf` counts, or -1 if it cannot."""
     branch, others = branches[leaf], 0.0
-    while branch.can_match and branch.node.depth:
+    while branch.can_match and branch.node.parent >= 0:
         parent = branches[branch.node.parent]
         # A leaf counts in a BEST only where it is the best.
         if parent.node.kind != BEST:
-            others += max(0.0, parent.children_bound - branch.bound)
+            others += min(max(0.0, parent.children_bound - branch.bound), parent.bound)
         branch = parent
     return others if branch.can_match else -1.0
+
+
+@inline
+def mark_required(branches: Span[Branch], driver: int) -> None:
+    """Set `is_live` and `is_required` for the rows in which a leaf counts, or any if it is -1."""
+    for branch in branches:
+        branch.is_required = False
+    while driver >= 0:
+        branches[driver].is_required, driver = True, branches[driver].node.parent
+    root = branches[len(branches) - 1]
+    root.is_live = root.is_required = True
+    for number in range(len(branches) - 2, -1, -1):
+        branch = branches[number]
+        parent = branches[branch.node.parent]
+        branch.is_live = parent.is_live and branch.can_match and branch.node.is_positive
+        is_needed = branch.node.role == MUST or parent.matching_children == parent.node.minimum
+        branch.is_required |= parent.is_required and branch.is_live and is_needed

@@ -10,7 +10,13 @@ from certa_core.native.layout import Span, f32, i64
 from certa_core.ranking import ROW_BITS, TopK, offer
 from certa_core.text.query.clause import Clause
 from certa_core.text.scoring.batch import keep_flagged
-from certa_core.text.scoring.matches import Search, is_past_cursor, next_matches, open_source
+from certa_core.text.scoring.matches import (
+    Search,
+    is_later_page,
+    is_past_cursor,
+    next_matches,
+    open_source,
+)
 from certa_core.text.scoring.probe import (
     Probe,
     add_batch,
@@ -43,7 +49,7 @@ def rank_clause(search: Search, clause: Clause, top: TopK, method: int, census: 
         for i in range(probe.count):
             _offer_held(clause, probe, i, top)
     # Phrases and later pages gain from the probe as well, but the certificate does not count them.
-    if not (node.is_phrase or len(search.after_rows)):
+    if not (node.is_phrase or is_later_page(search)):
         census[ATTEMPTS] += 1
         census[verdict] += 1
         census[CANDIDATES] += top.k + 1 if probe.has_more else probe.count
@@ -86,7 +92,7 @@ def _run_probe(search: Search, clause: Clause, probe: Probe, top: TopK) -> None:
         mark = search.arena.used
         source = open_source(search, open_scorer(search.arena, clause, segment), segment)
         while next_matches(search, source, raw_floor(clause, probe.floor, boost)):
-            if len(search.after_rows):
+            if is_later_page(search):
                 _keep_past_cursor(search, clause, segment)
             add_batch(probe, search.batch, segment, boost)
             if probe.count > most_held(probe):

@@ -1,156 +1,247 @@
-"""Scores a nested query on a batch of rows, from the leaves up.
+"""Scores a nested query on a few candidates, dropping each as soon as it is out of the running.
 
-Each depth has one level of running values, in which a node's children gather in query order.
+Leaves are scored in whichever order rules most out soonest. A group is closed once all of its
+children are known, and adds them in query order, so that order has no bearing on a score.
 """
 
 import math
 
 from certa_core.native.compiler import inline, step
-from certa_core.native.layout import Span, Struct, f32, i32, u8
+from certa_core.native.layout import Span, Struct, f32, f64, i32, u8
 from certa_core.native.memory import Arena, take
-from certa_core.text.query.clause import BEST, COMBINE, LEAF, MUST, MUST_NOT, SHOULD, SUM
-from certa_core.text.scoring.batch import BATCH_ROOM, Batch, new_batch, score_docs
-from certa_core.text.scoring.branches import Branch
+from certa_core.text.index.postings import LANES
+from certa_core.text.query.clause import BEST, COMBINE, MUST, MUST_NOT, SHOULD
+from certa_core.text.scoring.batch import FULL_BATCH, Batch, new_batch, score_docs
+from certa_core.text.scoring.branches import Branch, mark_required, scaled_frequency
 from certa_core.text.scoring.matches import Search, keep_true_matches
+from certa_core.text.scoring.scorer import raw_floor
 
 NO_MATCH = -math.inf
-# Keeps a frequency finite when it is recovered from a saturated score.
-_BELOW_ONE = 1 - 2.0**-24
-
-
-class _Level(Struct):
-    scores: Span[f32]
-    # How many SHOULD children matched, or which child of a BEST is the best.
-    tallies: Span[i32]
+MOST_CANDIDATES = FULL_BATCH + LANES
+NO_DRIVER = -1
+# Leaves are scored in these stages. Those of the last cannot raise a score.
+_DRIVING, _REQUIRED, _OPTIONAL, _OTHER = range(4)
 
 
 class Evaluation(Struct):
     branches: Span[Branch]
-    levels: Span[_Level]
+    driver: int
+    # The leaves, in the order in which they are scored.
+    order: Span[i32]
     leaf_batch: Batch
-    count: int
+    # The candidates that are still in the running, by their slots in the arrays below.
+    slots: Span[i32]
+    slot_room: Span[i32]
+    # A candidate's doc in the column `field`. Its row is looked up only when it is needed.
+    field: int
+    docs: Span[i32]
+    has_rows: bool
     rows: Span[i32]
-    # Cleared for a row that is out of the running, or that belongs to another driving leaf.
-    alive: Span[u8]
+    driver_scores: Span[f32]
+    # The most that it can still score, and the greatest of those.
+    hopes: Span[f64]
+    best_hope: float
+    # How many SHOULD children of the group being closed it matches.
+    tallies: Span[i32]
 
 
 @step
-def new_evaluation(arena: Arena, branches: Span[Branch]) -> Evaluation:
-    evaluation, deepest = take(arena, Evaluation, 1)[0], 0
+def new_evaluation(arena: Arena, branches: Span[Branch], leaf_count: int) -> Evaluation:
+    evaluation, room = take(arena, Evaluation, 1)[0], MOST_CANDIDATES
+    evaluation.branches, evaluation.order = branches, take(arena, i32, leaf_count)
+    evaluation.leaf_batch, evaluation.slot_room = new_batch(arena), take(arena, i32, room)
+    evaluation.docs, evaluation.rows = take(arena, i32, room), take(arena, i32, room)
+    evaluation.hopes, evaluation.tallies = take(arena, f64, room), take(arena, i32, room)
     for branch in branches:
-        deepest = max(deepest, branch.node.depth)
-    evaluation.branches, evaluation.levels = branches, take(arena, _Level, deepest + 1)
-    for level in evaluation.levels:
-        level.scores, level.tallies = take(arena, f32, BATCH_ROOM), take(arena, i32, BATCH_ROOM)
-    evaluation.leaf_batch = new_batch(arena)
-    evaluation.rows, evaluation.alive = take(arena, i32, BATCH_ROOM), take(arena, u8, BATCH_ROOM)
+        branch.scores, branch.is_taken = take(arena, f32, room), take(arena, u8, room)
     return evaluation
 
 
 @step
-def evaluate(search: Search, evaluation: Evaluation, driver: int, floor: float) -> Span[f32]:
-    """Return the root's scores for `rows`, of which only those still `alive` count.
-
-    They are the matches of the leaf `driver` in the search's batch, or any rows if that is -1.
-    """
-    branches, root = evaluation.branches, evaluation.branches[len(evaluation.branches) - 1]
-    for i in range(evaluation.count):
-        evaluation.alive[i] = 1
-    hope = root.children_bound
-    for number in range(len(branches)):
-        branch = branches[number]
-        level = evaluation.levels[branch.node.depth]
-        if number == driver:
-            for i in range(evaluation.count):
-                level.scores[i] = search.batch.scores[i] * branch.node.boost
-        elif branch.node.kind == LEAF:
-            _score_leaf(search, evaluation, branch, level.scores)
-        else:
-            _close(evaluation, number, driver, level)
-        if branch.node.depth:
-            _join_parent(evaluation, number, level.scores)
-        if branch.node.depth == 1 and root.node.kind == SUM:
-            hope -= branch.bound
-            _keep_reaching(evaluation, evaluation.levels[0].scores, floor - max(0.0, hope))
-    _keep_reaching(evaluation, evaluation.levels[0].scores, floor)
-    return evaluation.levels[0].scores
+def set_driver(evaluation: Evaluation, leaves: Span[i32], driver: int) -> None:
+    """Say which leaf the next candidates come from. `leaves` has them all, rarest first."""
+    branches, count = evaluation.branches, 0
+    evaluation.driver = driver
+    mark_required(branches, driver)
+    for stage in range(_OTHER + 1):
+        for leaf in leaves:
+            if _stage(branches, branches[leaf].node.unit, driver) == stage:
+                evaluation.order[count] = leaf
+                count += 1
 
 
 @inline
-def _keep_reaching(evaluation: Evaluation, scores: Span[f32], floor: float) -> None:
-    for i in range(evaluation.count):
-        evaluation.alive[i] &= (scores[i] > NO_MATCH) & (scores[i] >= floor)
+def _stage(branches: Span[Branch], unit: int, driver: int) -> int:
+    if driver != NO_DRIVER and unit == branches[driver].node.unit:
+        return _DRIVING
+    if branches[unit].is_required:
+        return _REQUIRED
+    return _OPTIONAL if branches[unit].is_live else _OTHER
+
+
+@inline
+def take_matches(evaluation: Evaluation, batch: Batch, start: int) -> None:
+    """Make candidates of some of the driver's matches."""
+    count = min(batch.count - start, MOST_CANDIDATES)
+    evaluation.slots, evaluation.driver_scores = evaluation.slot_room[:count], batch.scores[start:]
+    evaluation.field, evaluation.has_rows = evaluation.branches[evaluation.driver].node.field, False
+    docs = evaluation.docs
+    for slot in range(count):
+        docs[slot] = batch.docs[start + slot]
+
+
+@inline
+def take_rows(evaluation: Evaluation, count: int) -> None:
+    """Make candidates of the first of `rows`."""
+    evaluation.slots, evaluation.field, evaluation.has_rows = evaluation.slot_room[:count], -1, True
 
 
 @step
-def _score_leaf(search: Search, evaluation: Evaluation, leaf: Branch, scores: Span[f32]) -> None:
-    for i in range(evaluation.count):
-        scores[i] = NO_MATCH
+def evaluate(search: Search, evaluation: Evaluation, floor: float) -> None:
+    """Leave in `slots` the driver's own matches that may reach the floor, with the root's scores.
+
+    A row is the driver's own if the driver counts in its score, and no spent leaf does.
+    """
+    branches, slots, hopes = evaluation.branches, evaluation.slots, evaluation.hopes
+    evaluation.best_hope = hope = branches[len(branches) - 1].bound
+    for slot in range(len(slots)):
+        slots[slot], hopes[slot] = slot, hope
+    for branch in branches:
+        branch.open_children = branch.node.child_count
+    for leaf in evaluation.order:
+        _score_leaf(search, evaluation, leaf, floor)
+        number = leaf
+        while _thin(evaluation, number, floor) and branches[number].node.parent >= 0:
+            number = branches[number].node.parent
+            branches[number].open_children -= 1
+            if branches[number].open_children:
+                break
+            _close(evaluation, number)
+        if len(evaluation.slots) == 0:
+            return
+    _find_rows(evaluation)
+
+
+@inline
+def _thin(evaluation: Evaluation, number: int, floor: float) -> bool:
+    """Drop the candidates that a branch, now scored, rules out. Say whether any are left."""
+    branch, slots, hopes = evaluation.branches[number], evaluation.slots, evaluation.hopes
+    settles, is_optional = branch.is_live and branch.node.unit == number, not branch.is_required
+    if is_optional and not settles:
+        return True
+    scores, is_taken, bound, kept, best = branch.scores, branch.is_taken, branch.bound, 0, 0.0
+    for slot in slots:
+        hope = hopes[slot] - bound + max(scores[slot], f32(0)) if settles else hopes[slot]
+        counts = (scores[slot] > NO_MATCH) & (is_taken[slot] == 0)
+        stays = (hope >= floor) & (counts | is_optional)
+        slots[kept], hopes[slot], best = slot, hope, max(best, hope)
+        kept += stays
+    evaluation.slots, evaluation.best_hope = slots[:kept], best
+    return kept > 0
+
+
+@step
+def _find_rows(evaluation: Evaluation) -> None:
+    if not evaluation.has_rows:
+        rows_of_docs = evaluation.branches[evaluation.driver].scorer.index.rows
+        docs, rows, evaluation.has_rows = evaluation.docs, evaluation.rows, True
+        for slot in evaluation.slots:
+            rows[slot] = rows_of_docs[docs[slot]]
+
+
+@step
+def _score_leaf(search: Search, evaluation: Evaluation, number: int, floor: float) -> None:
+    leaf, slots, docs = evaluation.branches[number], evaluation.slots, evaluation.docs
+    scores, is_taken, boost, is_spent = leaf.scores, leaf.is_taken, leaf.node.boost, leaf.is_spent
+    if number == evaluation.driver:
+        raw = evaluation.driver_scores
+        for slot in slots:
+            scores[slot], is_taken[slot] = raw[slot] * boost, 0
+        return
+    for slot in slots:
+        scores[slot], is_taken[slot] = NO_MATCH, is_spent
     if len(leaf.scorer.words) == 0:
         return
-    batch, index, count = evaluation.leaf_batch, leaf.scorer.index, 0
-    for i in range(evaluation.count):
-        batch.docs[count] = index.docs[evaluation.rows[i]]
-        count += evaluation.alive[i]
-    batch.count = count
-    score_docs(batch, leaf.scorer, f32(0))
+    if leaf.node.field != evaluation.field:
+        _find_rows(evaluation)
+        docs_of_rows, rows, evaluation.field = (
+            leaf.scorer.index.docs,
+            evaluation.rows,
+            leaf.node.field,
+        )
+        for slot in slots:
+            docs[slot] = docs_of_rows[rows[slot]]
+    batch = evaluation.leaf_batch
+    batch.count, asked = len(slots), batch.docs
+    for i in range(len(slots)):
+        asked[i] = docs[slots[i]]
+    score_docs(batch, leaf.scorer, _least_useful(evaluation, leaf, floor))
     keep_true_matches(search, batch, leaf.scorer)
-    # Thinning keeps the order, so one pass finds each match's row again.
+    # Thinning keeps the order, so one pass finds each match's slot again.
     i = 0
     for match in range(batch.count):
-        while evaluation.rows[i] != index.rows[batch.docs[match]]:
+        while docs[slots[i]] != asked[match]:
             i += 1
-        scores[i] = batch.scores[match] * leaf.node.boost
+        scores[slots[i]] = batch.scores[match] * boost
 
 
 @inline
-def _close(evaluation: Evaluation, number: int, driver: int, level: _Level) -> None:
-    """Turn what a node's children gathered into its own scores."""
-    branches, scores, tallies = evaluation.branches, level.scores, level.tallies
-    branch = branches[number]
-    for i in range(evaluation.count):
-        if branch.node.kind == BEST:
-            is_lost = (
-                driver >= 0 and branches[driver].node.parent == number and tallies[i] != driver
-            )
-            if scores[i] > NO_MATCH and (is_lost or branches[tallies[i]].is_spent):
-                evaluation.alive[i] = 0
-        elif tallies[i] < branch.node.minimum:
-            scores[i] = NO_MATCH
-        elif branch.node.kind == COMBINE:
-            scores[i] = branch.weight / (f32(1) + f32(1) / scores[i])
+def _least_useful(evaluation: Evaluation, leaf: Branch, floor: float) -> float:
+    """Return the raw score below which a leaf saves no candidate, and may as well not match."""
+    unit = evaluation.branches[leaf.node.unit]
+    if leaf.node.unweighted or not unit.is_live:
+        return f32(0)
+    needed = floor - (evaluation.best_hope - unit.bound)
+    return raw_floor(leaf.clause, needed / leaf.node.wand_factor, leaf.node.boost)
 
 
 @step
-def _join_parent(evaluation: Evaluation, number: int, own: Span[f32]) -> None:
-    branch = evaluation.branches[number]
-    node, level = branch.node, evaluation.levels[branch.node.depth - 1]
-    kind, scores, tallies = evaluation.branches[node.parent].node.kind, level.scores, level.tallies
-    for i in range(evaluation.count if node.is_first_child else 0):
-        scores[i], tallies[i] = NO_MATCH if kind == BEST else 0, 0
-    for i in range(evaluation.count):
-        matches = own[i] > NO_MATCH
-        if kind == BEST:
-            if own[i] > scores[i]:
-                scores[i], tallies[i] = own[i], number
-        elif node.role == MUST:
-            scores[i] += own[i]
-        elif not matches:
-            continue
-        elif node.role == SHOULD:
-            scores[i] += _scaled_frequency(own[i], node.scale) if kind == COMBINE else own[i]
-            tallies[i] += 1
-        elif node.role == MUST_NOT:
-            scores[i] = NO_MATCH
+def _close(evaluation: Evaluation, number: int) -> None:
+    """Work out a group's scores from those of its children."""
+    branches, slots, tallies = evaluation.branches, evaluation.slots, evaluation.tallies
+    group, node = branches[number], branches[number].node
+    scores, is_taken, minimum = group.scores, group.is_taken, node.minimum
+    for slot in slots:
+        scores[slot], is_taken[slot], tallies[slot] = NO_MATCH if node.kind == BEST else 0, 0, 0
+    has_driver = evaluation.driver != NO_DRIVER and branches[evaluation.driver].node.unit == number
+    child = node.first_child
+    while child >= 0:
+        if node.kind == BEST:
+            _keep_best(slots, group, branches[child], has_driver and child != evaluation.driver)
         else:
-            # A negative that is itself a Boost may score below zero, which must not raise the row.
-            scores[i] -= node.scale * max(own[i], f32(0))
-        if matches and branch.is_spent and kind != BEST:
-            evaluation.alive[i] = 0
+            _add_child(slots, group, branches[child], tallies)
+        child = branches[child].node.next_sibling
+    if node.kind == COMBINE:
+        for slot in slots:
+            scores[slot] = group.weight / (f32(1) + f32(1) / scores[slot])
+    if node.kind != BEST:
+        for slot in slots:
+            scores[slot] = scores[slot] if tallies[slot] >= minimum else f32(NO_MATCH)
 
 
 @inline
-def _scaled_frequency(saturated: float, scale: float) -> float:
-    """Recover tf / norm from tf / (tf + norm). BM25F adds these, and saturates their sum."""
-    saturated = min(saturated, f32(_BELOW_ONE))
-    return scale * saturated / (f32(1) - saturated)
+def _keep_best(slots: Span[i32], group: Branch, child: Branch, displaces_driver: bool) -> None:
+    scores, own, is_taken, takes = group.scores, child.scores, group.is_taken, child.is_spent
+    for slot in slots:
+        is_taken[slot] = takes | displaces_driver if own[slot] > scores[slot] else is_taken[slot]
+        scores[slot] = max(scores[slot], own[slot])
+
+
+@inline
+def _add_child(slots: Span[i32], group: Branch, child: Branch, tallies: Span[i32]) -> None:
+    scores, own, is_taken, takes = group.scores, child.scores, group.is_taken, child.is_taken
+    role, scale, is_field = child.node.role, child.node.scale, child.node.unweighted
+    for slot in slots:
+        matches = own[slot] > NO_MATCH
+        if role == MUST:
+            scores[slot] += own[slot]
+        elif role == SHOULD:
+            score = own[slot] if matches else f32(0)
+            scores[slot] += scaled_frequency(score, scale) if is_field else score
+            tallies[slot] += matches
+        elif role == MUST_NOT:
+            scores[slot] = f32(NO_MATCH) if matches else scores[slot]
+        else:
+            # A negative that is itself a Boost may score below zero, which must not raise the row.
+            scores[slot] -= scale * max(own[slot], f32(0))
+        is_taken[slot] |= takes[slot] & matches

@@ -1,16 +1,19 @@
 """Hands out one clause's matches in one segment, by whichever algorithm suits it."""
 
-from certa_core.masks import Allowed
+import math
+
 from certa_core.native.compiler import inline, step
 from certa_core.native.deadline import should_stop
-from certa_core.native.layout import Span, Struct, f32, i64
-from certa_core.native.memory import Arena, take
-from certa_core.text.scoring.batch import Batch, flag_present, keep_allowed, keep_flagged, new_batch
+from certa_core.native.layout import Span, Struct, f32, i64, u8
+from certa_core.native.memory import Arena, compare_bytes, take
+from certa_core.ranking import SegmentKeys
+from certa_core.text.scoring.batch import Batch, flag_present, keep_allowed, keep_flagged
 from certa_core.text.scoring.conjunction import next_conjunction
 from certa_core.text.scoring.leapfrog import next_leapfrog
 from certa_core.text.scoring.listed import next_listed
 from certa_core.text.scoring.maxscore import next_disjunction
 from certa_core.text.scoring.phrase import keep_phrases
+from certa_core.text.scoring.restrictions import Restriction, keep_passing, mask_if_cheaper
 from certa_core.text.scoring.scorer import Scorer, words_worth_driving
 from certa_core.text.scoring.source import Source
 from certa_core.text.scoring.summing import next_summed, start_summing, summing_pays, words_to_drive
@@ -33,40 +36,39 @@ class Search(Struct):
 
     arena: Arena
     call: Call
-    allowed: Span[Allowed]
+    restrictions: Span[Restriction]
     bulk_and: bool
     batch: Batch
-    # On a later page, rows count if they score less than this, or as much and are not before their
-    # segment's row here. There are no rows here on a first page.
+    # Rows count if they score less than this, or as much and have a greater key than the one here
+    # that is of their kind. The score is infinite on a first page.
     after_score: f32
-    after_rows: Span[i64]
+    after_number: int
+    after_text: Span[u8]
+    keys: Span[SegmentKeys]
 
 
 @inline
-def new_search(
-    arena: Arena,
-    call: Call,
-    allowed: Span[Allowed],
-    bulk_and: bool,
-    after_score: float,
-    after_rows: Span[i64],
-) -> Search:
-    search = take(arena, Search, 1)[0]
-    search.arena, search.call, search.allowed, search.bulk_and = arena, call, allowed, bulk_and
-    search.batch, search.after_score, search.after_rows = new_batch(arena), after_score, after_rows
-    return search
+def is_later_page(search: Search) -> bool:
+    return search.after_score < math.inf
 
 
 @inline
 def is_past_cursor(search: Search, score: float, segment: int, row: int) -> bool:
-    return score < search.after_score or (
-        score == search.after_score and row >= search.after_rows[segment]
-    )
+    if score != search.after_score:
+        return score < search.after_score
+    keys = search.keys[segment]
+    if keys.are_strings:
+        key = keys.text[keys.values[row] : keys.values[row + 1]]
+        return compare_bytes(key, search.after_text) > 0
+    return keys.values[row] > search.after_number
 
 
 @step
 def open_source(search: Search, scorer: Scorer, segment: int) -> Source:
-    source, allowed = take(search.arena, Source, 1)[0], search.allowed[segment]
+    source, restriction = take(search.arena, Source, 1)[0], search.restrictions[segment]
+    if len(restriction.tests) and len(scorer.words):
+        mask_if_cheaper(search.arena, restriction, scorer)
+    allowed, source.tests = restriction.allowed, restriction.tests
     source.scorer, source.allowed, source.term, source.next = scorer, allowed, -1, 0
     source.driver = driver = take(search.arena, Driver, 1)[0]
     driver.scorer, driver.word, driver.batch_size = scorer, 0, _FIRST_BATCH
@@ -113,6 +115,8 @@ def next_matches(search: Search, source: Source, raw_floor: float) -> bool:
             break
         if batch.count and len(source.allowed.bitmap) and not source.masks_first:
             keep_allowed(batch, scorer.index.rows, source.allowed.bitmap)
+        for test in source.tests:
+            keep_passing(batch, scorer.index.rows, test)
         keep_true_matches(search, batch, scorer)
         if batch.count:
             return True

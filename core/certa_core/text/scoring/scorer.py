@@ -4,10 +4,10 @@ import math
 
 from certa_core.native.compiler import inline, step
 from certa_core.native.lanes import blend, load, maximum, store
-from certa_core.native.layout import Span, Struct, f32
+from certa_core.native.layout import Span, Struct, f32, u64
 from certa_core.native.memory import Arena, take
 from certa_core.text.bm25 import Norms
-from certa_core.text.index.format import SegmentIndex
+from certa_core.text.index.format import SegmentIndex, bitmap_words
 from certa_core.text.index.postings import LANES, Postings, open_postings, zero_bounds
 from certa_core.text.query.clause import Clause, Word
 
@@ -16,6 +16,9 @@ from certa_core.text.query.clause import Clause, Word
 ROUNDING_PER_WORD = 2.0**-22
 _ROUNDING_WORDS = 4
 _SMALLEST_SCORE = 2.0**-149
+_MANY_TERMS = 6
+# A probe takes about as long as setting this many bits of a bitmap.
+_BITS_PER_PROBE = 4
 
 
 class WordPostings(Struct):
@@ -25,6 +28,11 @@ class WordPostings(Struct):
     # The latter is minus infinity where one that is required is absent.
     bounds: Span[f32]
     later: Span[f32]
+    # A word of many terms has room for a bitmap of their docs, which few candidates are in. It is
+    # filled once probing each term has cost as much as that does.
+    docs: Span[u64]
+    has_docs: bool
+    probes_left: int
 
 
 class Scorer(Struct):
@@ -93,6 +101,8 @@ def _open_word(arena: Arena, scorer: Scorer, word: Word, segment: int, opened: W
             average = scorer.clause.field.average_length
             open_postings(arena, postings, term.numbers[segment], scorer.norms, average)
             count, size = count + 1, size + postings.count
+    opened.docs = take(arena, u64, bitmap_words(scorer.index) if count >= _MANY_TERMS else 0)
+    opened.has_docs, opened.probes_left = False, (size + len(opened.docs)) // _BITS_PER_PROBE
     opened.bounds = opened.postings[0].bounds
     if count > 1:
         opened.bounds = best = zero_bounds(arena, scorer.index)

@@ -2,6 +2,7 @@
 
 from certa_core.masks import Allowed
 from certa_core.native.layout import Span, Struct, f32
+from certa_core.text.scoring.restrictions import Test
 from certa_core.text.scoring.scorer import Scorer
 from certa_core.text.scoring.windows import Driver
 
@@ -12,6 +13,8 @@ class Source(Struct):
     allowed: Allowed
     # Whether the mask drops so many docs that it is worth testing before they are scored.
     masks_first: bool
+    # What a row has to pass beside the mask.
+    tests: Span[Test]
     driver: Driver
     # Which of the driving word's terms the driver is on.
     term: int

@@ -5,17 +5,28 @@ the others can add, and the whole query is scored on its matches. The next leaf 
 rows in which the first does not count, until the rest cannot match or cannot reach the floor.
 """
 
-import math
-
 from certa_core.native.compiler import inline, step
 from certa_core.native.deadline import should_stop
-from certa_core.native.layout import Span, Struct, f32, i64, u8
+from certa_core.native.layout import Span, Struct, f32, i32, i64, u8
 from certa_core.native.memory import take
 from certa_core.ranking import ROW_BITS, TopK, drain, offer
 from certa_core.text.opened import Field
 from certa_core.text.query.clause import LEAF, Node
-from certa_core.text.scoring.branches import Branch, bind_branches, bound_of_others, update_bounds
-from certa_core.text.scoring.evaluation import Evaluation, evaluate, new_evaluation
+from certa_core.text.scoring.branches import (
+    bind_branches,
+    bound_of_others,
+    open_leaves,
+    update_bounds,
+)
+from certa_core.text.scoring.evaluation import (
+    MOST_CANDIDATES,
+    NO_DRIVER,
+    Evaluation,
+    evaluate,
+    new_evaluation,
+    set_driver,
+    take_matches,
+)
 from certa_core.text.scoring.matches import (
     Output,
     Search,
@@ -23,7 +34,7 @@ from certa_core.text.scoring.matches import (
     next_matches,
     open_source,
 )
-from certa_core.text.scoring.scorer import best_possible, open_scorer, raw_floor, rounding
+from certa_core.text.scoring.scorer import raw_floor, rounding
 from certa_core.text.scoring.wide import bound_rows, next_in_band
 
 # Once this many leaves have driven and as many are left, the query counts as wide.
@@ -56,112 +67,87 @@ def search_tree(
     results = take(arena, _Results, 1)[0]
     results.k, results.top, results.count = k, top, 0
     results.addresses, results.scores = addresses, scores
-    evaluation = new_evaluation(arena, bind_branches(arena, nodes, fields, text, search.call))
+    branches, leaf_count = bind_branches(arena, nodes, fields, text, search.call), 0
+    for node in nodes:
+        leaf_count += node.kind == LEAF
+    evaluation, leaves = new_evaluation(arena, branches, leaf_count), take(arena, i32, leaf_count)
     mark = arena.used
-    for segment in range(len(search.allowed)):
-        _search_segment(search, evaluation, segment, results)
+    for segment in range(len(search.restrictions)):
+        open_leaves(arena, branches, segment, leaves)
+        _search_segment(search, evaluation, leaves, segment, results)
         arena.used = mark
     return drain(results.top, addresses, key_values, scores, results.count)
 
 
 @step
 def _search_segment(
-    search: Search, evaluation: Evaluation, segment: int, results: _Results
+    search: Search, evaluation: Evaluation, leaves: Span[i32], segment: int, results: _Results
 ) -> None:
-    branches, waiting = evaluation.branches, take(search.arena, u8, len(evaluation.branches))
-    words = len(branches)
-    for number in range(len(branches)):
-        branch = branches[number]
-        branch.is_spent, waiting[number] = False, 0
-        if branch.node.kind == LEAF:
-            branch.scorer = open_scorer(search.arena, branch.clause, segment)
-            branch.raw_bound = best_possible(branch.scorer, 0)
-            waiting[number] = branch.node.is_positive and len(branch.scorer.words) > 0
-            words += len(branch.scorer.words)
+    branches, words, driven = evaluation.branches, len(evaluation.branches), 0
+    for leaf in leaves:
+        words += len(branches[leaf].scorer.words)
+    root, slack = branches[len(branches) - 1], rounding(words)
     update_bounds(branches)
-    root, driven = branches[len(branches) - 1], 0
-    slack = rounding(words)
-    while root.can_match and root.bound * (1 + slack) >= results.top.floor:
-        leaf, waiting_count = _cheapest(branches, waiting)
-        if leaf < 0:
-            break
-        if driven >= _MANY_LEAVES and waiting_count >= _MANY_LEAVES:
-            _search_wide(search, evaluation, waiting, slack, segment, results)
-            break
-        waiting[leaf], others = 0, bound_of_others(branches, leaf)
+    for at in range(len(leaves)):
+        if not root.can_match or root.bound * (1 + slack) < results.top.floor:
+            return
+        if driven >= _MANY_LEAVES and len(leaves) - at >= _MANY_LEAVES:
+            set_driver(evaluation, leaves, NO_DRIVER)
+            _search_wide(search, evaluation, slack, segment, results)
+            return
+        leaf = branches[leaves[at]]
+        others = bound_of_others(branches, leaves[at]) if leaf.node.is_positive else -1.0
         if others >= 0:
-            margin = slack * (others + branches[leaf].bound)
-            _drive(search, evaluation, leaf, others, margin, segment, results)
-            branches[leaf].is_spent, driven = True, driven + 1
+            set_driver(evaluation, leaves, leaves[at])
+            _drive(search, evaluation, others, slack * (root.bound + leaf.bound), segment, results)
+            leaf.is_spent, driven = True, driven + 1
             update_bounds(branches)
-
-
-@inline
-def _cheapest(branches: Span[Branch], waiting: Span[u8]) -> tuple[int, int]:
-    """Return the waiting leaf with the fewest matches, and how many are waiting."""
-    best, fewest, count = -1, math.inf, 0
-    for number in range(len(branches)):
-        count += waiting[number]
-        if waiting[number] and branches[number].scorer.most_matches < fewest:
-            best, fewest = number, branches[number].scorer.most_matches
-    return best, count
 
 
 @inline
 def _drive(
     search: Search,
     evaluation: Evaluation,
-    leaf: int,
     others: float,
     margin: float,
     segment: int,
     results: _Results,
 ) -> None:
-    branch, top = evaluation.branches[leaf], results.top
-    source = open_source(search, branch.scorer, segment)
+    leaf, top = evaluation.branches[evaluation.driver], results.top
+    source = open_source(search, leaf.scorer, segment)
     while next_matches(
-        search, source, raw_floor(branch.clause, top.floor - others - margin, branch.gain)
+        search, source, raw_floor(leaf.clause, top.floor - others - margin, leaf.gain)
     ):
-        evaluation.count = search.batch.count
-        for i in range(evaluation.count):
-            evaluation.rows[i] = branch.scorer.index.rows[search.batch.docs[i]]
-        _score_rows(search, evaluation, leaf, top.floor - margin, segment, results)
+        for start in range(0, search.batch.count, MOST_CANDIDATES):
+            take_matches(evaluation, search.batch, start)
+            _score_candidates(search, evaluation, margin, segment, results)
 
 
 @inline
 def _search_wide(
-    search: Search,
-    evaluation: Evaluation,
-    waiting: Span[u8],
-    slack: float,
-    segment: int,
-    results: _Results,
+    search: Search, evaluation: Evaluation, slack: float, segment: int, results: _Results
 ) -> None:
-    row_count = len(results.top.keys[segment].values)
-    bounds, least = bound_rows(search, evaluation.branches, waiting, segment, row_count)
-    margin, band = slack * evaluation.branches[len(evaluation.branches) - 1].children_bound, 0
+    branches, row_count = evaluation.branches, len(results.top.keys[segment].values)
+    bounds, least = bound_rows(search, branches, segment, row_count)
+    margin, band = slack * branches[len(branches) - 1].bound, 0
     while least * (1 + slack) >= results.top.floor and band < _MOST_BANDS:
         band = band + 1 if results.k else _MOST_BANDS
         least, at = f32(least * _BAND_RATIO if band < _MOST_BANDS else 0), 0
         while at < len(bounds) and not should_stop(search.call):
             at = next_in_band(evaluation, bounds, at, least)
-            _score_rows(search, evaluation, -1, results.top.floor - margin, segment, results)
+            _score_candidates(search, evaluation, margin, segment, results)
 
 
 @step
-def _score_rows(
-    search: Search,
-    evaluation: Evaluation,
-    driver: int,
-    floor: float,
-    segment: int,
-    results: _Results,
+def _score_candidates(
+    search: Search, evaluation: Evaluation, margin: float, segment: int, results: _Results
 ) -> None:
-    scores = evaluate(search, evaluation, driver, floor)
-    for i in range(evaluation.count):
-        row = evaluation.rows[i]
-        if evaluation.alive[i] and is_past_cursor(search, scores[i], segment, row):
-            _collect(results, scores[i], segment, row)
+    evaluate(search, evaluation, results.top.floor - margin)
+    scores = evaluation.branches[len(evaluation.branches) - 1].scores
+    for slot in evaluation.slots:
+        row = evaluation.rows[slot]
+        if is_past_cursor(search, scores[slot], segment, row):
+            _collect(results, scores[slot], segment, row)
 
 
 @inline

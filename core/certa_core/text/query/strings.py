@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import fields as fields_of
 from functools import lru_cache
 from typing import Any
 
@@ -9,7 +10,7 @@ from certa_core.snapshot import Snapshot
 from certa_model import limits
 from certa_model.errors import InvalidArgument
 from certa_model.indexes import TextIndex
-from certa_model.queries import Bool, Boost, Match, MultiMatch, Nearest, Phrase, check_query
+from certa_model.queries import Bool, Boost, Match, MultiMatch, Phrase
 
 # Phones and word processors type curly quotes.
 _MAY_HAVE_OPERATORS = re.compile(r'[-+"“”„:~*]')
@@ -17,51 +18,35 @@ _WORD_CHARACTER = re.compile(r"[^\W_]")
 _SUFFIX = re.compile(r"(?<=[^\s~*])(?:(\*)|~([0-9]?))[.,;!?)]*\Z")
 
 
-def without_strings(snapshot: Snapshot, query: Any) -> Any:
-    """Replace each plain string in a text query by the query that it stands for."""
-    if type(query) is Match or type(query) is Nearest:
-        return query
+def parsed(snapshot: Snapshot, query: Any) -> Any:
+    """Return the query that a plain string stands for, and anything else as it is."""
     if type(query) is str and len(query) <= limits.MAX_QUERY_CHARACTERS:
         return _parse(query, _text_indexes(snapshot))
-    if not _may_hold_strings(query, [limits.MAX_CLAUSES], limits.MAX_NESTING):
-        return query
-    check_query(query)
-    return _rewrite(query, _text_indexes(snapshot))
+    return query
 
 
-def _may_hold_strings(query: Any, budget: list[int], depth: int) -> bool:
-    """Look quickly, and answer yes for anything that needs a proper check."""
-    budget[0] -= 1
-    if budget[0] < 0 or depth == 0:
-        return True
-    if isinstance(query, Boost):
-        children: tuple[Any, ...] = (query.positive, query.negative)
-    elif isinstance(query, Bool):
-        clauses = query.must, query.should, query.must_not
-        if not {*map(type, clauses)} <= {list, tuple}:
-            return True
-        children = (*query.must, *query.should, *query.must_not)
-    else:
-        return isinstance(query, str)
-    return any(
-        type(child) is not Match and _may_hold_strings(child, budget, depth - 1)
-        for child in children
-    )
-
-
-def _rewrite(query: Any, indexes: Mapping[str, TextIndex]) -> Any:
+def spelled_out(snapshot: Snapshot, query: Any) -> Any:
+    """Rewrite a checked query without plain strings, and without subclasses of what it holds."""
     if isinstance(query, str):
-        return _parse(query, indexes)
+        return _parse(query, _text_indexes(snapshot))
     if isinstance(query, Boost):
-        positive, negative = _rewrite(query.positive, indexes), _rewrite(query.negative, indexes)
+        positive, negative = (spelled_out(snapshot, q) for q in (query.positive, query.negative))
         return Boost(positive, negative, query.negative_boost)
     if isinstance(query, Bool):
         must, should, must_not = (
-            [_rewrite(clause, indexes) for clause in clauses]
+            [spelled_out(snapshot, clause) for clause in clauses]
             for clauses in (query.must, query.should, query.must_not)
         )
         return Bool(must, should, must_not, query.minimum_should_match)
-    return query
+    if type(query) in (Match, Phrase) or (
+        type(query) is MultiMatch and type(query.fields) in (dict, list, tuple)
+    ):
+        return query
+    kind = next(kind for kind in (Match, Phrase, MultiMatch) if isinstance(query, kind))
+    options = {field.name: getattr(query, field.name) for field in fields_of(kind)}
+    if kind is MultiMatch:
+        options["fields"] = dict(query.field_boosts)
+    return kind(**options)
 
 
 def _text_indexes(snapshot: Snapshot) -> Mapping[str, TextIndex]:

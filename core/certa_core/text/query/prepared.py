@@ -1,0 +1,149 @@
+"""A query made ready for the kernels: the plan of its outline, and its texts analysed."""
+
+import re
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from itertools import repeat
+from typing import Any
+
+from certa_core.snapshot import Snapshot
+from certa_core.text.analysis.analyzer import LINE_END, Analyzer
+from certa_core.text.query.outline import outline_and_texts
+from certa_core.text.query.planning import (
+    NO_WORD,
+    Leaf,
+    Plan,
+    WordQuery,
+    leaves_of,
+    plan_of_shape,
+    shape_of,
+    too_many_words,
+    without_blanks,
+)
+from certa_core.text.query.strings import spelled_out
+from certa_model.call import Call
+from certa_model.errors import InvalidArgument, shown, unknown
+from certa_model.indexes import TextIndex
+from certa_model.limits import MAX_QUERY_CHARACTERS, MAX_TOTAL_WORDS
+from certa_model.queries import MultiMatch, TextQuery, check_query
+
+# Gives a line for each of some texts, for each leaf of a clause in turn.
+Reader = Callable[[Sequence[str]], bytes]
+
+_REMEMBERED_OUTLINES = 256
+_LINE_END = LINE_END.encode()
+_has_blank_line = re.compile(b"%b[%b]*+%b" % (_LINE_END, NO_WORD, _LINE_END)).search
+MALFORMED = KeyError, TypeError, AttributeError, UnicodeError
+
+
+class Prepared:
+    """What the queries of one outline share, on one snapshot."""
+
+    __slots__ = ("is_flat", "is_hollow", "plan", "read")
+
+    def __init__(self, snapshot: Snapshot, query: TextQuery, call: Call) -> None:
+        clauses: list[WordQuery] = []
+        shape = shape_of(query, clauses)
+        known: dict[Hashable, Reader] = {}
+        readers = [_reader(snapshot, clause, known, call) for clause in clauses]
+        self.plan = plan_of_shape(shape)
+        # Whether it is a Match, or the best of several, which a batch of any texts can share.
+        self.is_flat = isinstance(query, WordQuery) and not _is_combined(query)
+        # Whether it has a Bool with no clauses.
+        self.is_hollow = without_blanks(shape, repeat(b"word"), []) != shape
+        is_uniform = len(set(readers)) == 1 and len(readers) == len(self.plan.leaves)
+        self.read: Reader = readers[0] if self.is_flat or is_uniform else partial(_each, readers)
+
+
+def prepare(snapshot: Snapshot, query: Any, call: Call) -> tuple[Prepared, list[str]]:
+    """Check a query, and return what its outline needs and its texts."""
+    try:
+        outline, texts = outline_and_texts(query)
+        prepared: Prepared = snapshot.derived[Prepared][outline]
+        if len("".join(texts).encode()) <= MAX_QUERY_CHARACTERS:
+            return prepared, texts
+    except MALFORMED:
+        pass
+    check_query(query)
+    query = spelled_out(snapshot, query)
+    check_query(query)
+    outline, texts = outline_and_texts(query)
+    known = snapshot.derived.setdefault(Prepared, {})
+    if (found := known.get(outline)) is None:
+        if len(known) >= _REMEMBERED_OUTLINES:
+            known.clear()
+        found = known[outline] = Prepared(snapshot, query, call)
+    return found, texts
+
+
+def planned_lines(prepared: Prepared, texts: Sequence[str]) -> tuple[Plan | None, bytes]:
+    """Return one query's plan, without the clauses that have no word, and a line for each leaf."""
+    plan, text = prepared.plan, prepared.read(texts)
+    if len(text) > MAX_TOTAL_WORDS and not prepared.is_flat and len(text.split()) > MAX_TOTAL_WORDS:
+        raise too_many_words()
+    if not (prepared.is_hollow or _has_blank_line(_LINE_END + text + _LINE_END)):
+        return plan, text
+    kept: list[bytes] = []
+    shape = without_blanks(plan.shape, iter(text.split(_LINE_END)), kept)
+    return shape and plan_of_shape(shape), _LINE_END.join(kept)
+
+
+def text_index(snapshot: Snapshot, column: str) -> TextIndex:
+    index = snapshot.indexes.get(column)
+    if isinstance(index, TextIndex):
+        return index
+    if column not in snapshot.schema.names:
+        raise InvalidArgument(unknown("column", column, snapshot.schema.names))
+    name = shown(column)
+    raise InvalidArgument(
+        f"column {name} has no text index; make one with create_index(TextIndex({name}))"
+    )
+
+
+def _is_combined(query: TextQuery) -> bool:
+    return isinstance(query, MultiMatch) and bool(query.combined)
+
+
+def _reader(
+    snapshot: Snapshot, clause: WordQuery, known: dict[Hashable, Reader], call: Call
+) -> Reader:
+    leaves = leaves_of(clause)
+    analyzers = tuple(_analyzer(snapshot, leaf, call) for leaf in leaves)
+    prefix, fuzzy = leaves[0].ends_in_prefix, leaves[0].fuzziness > 0
+    readers: list[Reader] = [
+        partial(each.lines, prefix=prefix, fuzzy=fuzzy) if prefix or fuzzy else each.lines
+        for each in analyzers
+    ]
+    if not _is_combined(clause):
+        reader = readers[0] if len(readers) == 1 else partial(_by_field, readers)
+        return known.setdefault((analyzers, prefix, fuzzy), reader)
+    if not all(other is analyzers[0] or other.analyses_as(analyzers[0]) for other in analyzers):
+        raise InvalidArgument(
+            "combined fields must have the same language, stop words and synonyms"
+        )
+    return partial(_by_word, readers[0], len(leaves))
+
+
+def _analyzer(snapshot: Snapshot, leaf: Leaf, call: Call) -> Analyzer:
+    index = text_index(snapshot, leaf.column)
+    if leaf.is_phrase and not index.positions:
+        raise InvalidArgument(
+            f"the index on {shown(leaf.column)} has no positions, which a phrase needs; "
+            "make it again with positions=True"
+        )
+    analyzer: Analyzer = snapshot.opened(leaf.column, call).analyzer
+    return analyzer
+
+
+def _each(readers: Sequence[Reader], texts: Sequence[str]) -> bytes:
+    return _LINE_END.join([read([text]) for read, text in zip(readers, texts, strict=True)])
+
+
+def _by_field(readers: Sequence[Reader], texts: Sequence[str]) -> bytes:
+    return _LINE_END.join([read(texts) for read in readers])
+
+
+def _by_word(read: Reader, field_count: int, texts: Sequence[str]) -> bytes:
+    return _LINE_END.join(
+        [word for word in read(texts).split() or [b""] for _ in range(field_count)]
+    )
