@@ -8,6 +8,7 @@ import random
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -19,7 +20,9 @@ from benchmarks.ray_cluster import add_node, ray_cluster
 from benchmarks.server import running_server
 from certa_client import (
     Bool,
+    Cancelled,
     CertaError,
+    Database,
     DeadlineExceeded,
     Hybrid,
     Match,
@@ -32,12 +35,13 @@ from certa_client import (
     connect,
 )
 from certa_core import snapshot as bounds
+from certa_core.store import staging
 from certa_core.store.segment import Segment
 from certa_model.call import Call
 from certa_server.server import Server
 from certa_server.settings import Settings
 from tests.programs import program
-from tests.store.support import assert_sound, passages, stream
+from tests.store.support import assert_sound, engine_of, files_in, found, passages, stream
 from tests.text import corpora
 
 PATIENCE_SECONDS = 300
@@ -305,13 +309,16 @@ def test_vector_searches_reach_their_recall_and_exact_ones_are_identical(spread)
 def only_tasks_build(monkeypatch):
     monkeypatch.setattr("certa_core.cluster.building.SMALLEST_SENT_BYTES", 0)
     monkeypatch.setattr(Segment, "build_index", lambda *_: pytest.fail("the server built an index"))
+    monkeypatch.setattr(staging, "write_rows", lambda *_: pytest.fail("the server wrote rows"))
 
 
-def test_loads_new_indexes_and_merges_are_built_by_tasks(on_ray, alone, folder, only_tasks_build):
+def test_loads_new_indexes_and_merges_are_made_by_tasks(on_ray, alone, folder, only_tasks_build):
     with mock.patch.object(bounds, "MAX_SEGMENT_ROWS", 12_000):
-        rows = stream(*map(with_vectors, range(3)))
+        rows = stream(*(with_vectors(number)[::-1] for number in (2, 0, 1)))
         docs = on_ray.create_collection("built", rows, key="id", indexes=[VectorIndex("vector")])
     docs.create_index(TextIndex("text"))
+    docs.delete(where="id < 50")
+    written = pa.concat_tables(map(with_vectors, range(3)))[50:].to_pydict()
     query, vector = Match("w5 k77", "text"), with_vectors(2)["vector"][5].as_py()
     before = outcome(docs.search(query))
     assert before[0][0] == 77
@@ -320,8 +327,59 @@ def test_loads_new_indexes_and_merges_are_built_by_tasks(on_ray, alone, folder, 
         assert (description.segments, description.indexes[0].figures["models"]) == (segments, 1)
         assert outcome(docs.search(query)) == before
         assert docs.search(Nearest(vector, "vector")).keys[0] == 24_005
+        assert docs.scan(select=["text", "vector"]).read_all().sort_by("id").to_pydict() == written
         docs.optimize()
     assert_sound(folder)
+
+
+def test_tasks_load_and_merge_on_a_bucket(cluster, tmp_path, only_tasks_build):
+    # Ray may be imported only once the cluster has set its variables.
+    from certa_core.cluster.engine import ClusterEngine
+
+    url, options = f"s3://{BUCKET}/tasks", {"background_merges": False, "disk_cache": tmp_path}
+    with Database(ClusterEngine(url, address=cluster.address, replicas=1, **options)) as db:
+        docs = db.create_collection("docs", passages(range(70_000)), "id", [TextIndex("text")])
+        docs.upsert(passages(range(70_000, 80_000)))
+        docs.optimize()
+        (segment,) = engine_of(db)._snapshot("docs", Call()).segments
+        assert (segment.row_count, len(segment.rows.entry.earlier)) == (80_000, 1)
+    with connect(url, **options) as direct:
+        assert found(direct.collection("docs"), "k7 k79999") == [7, 79_999]
+
+
+def test_a_job_outlasts_the_files_that_it_began_with(served, on_ray, folder, monkeypatch):
+    docs = on_ray.create_collection("swept", passages(range(100)), key="id")
+    monkeypatch.setattr("certa_core.cluster.building.SMALLEST_SENT_BYTES", 0)
+    (segment,) = served.engine._snapshot("swept", Call()).segments
+    path = folder / segment.rows.entry.name
+    path.rename(aside := path.with_suffix(".aside"))
+    docs.create_index(TextIndex("text"))
+    aside.rename(path)
+    assert found(docs, "k7") == [7]
+
+
+def spin(share, call, _, folder):
+    """Run on a node until the call ends, and leave a file at the start and at the end."""
+    Path(folder, f"began-{os.getpid()}").touch()
+    try:
+        while True:
+            call.check()
+            time.sleep(0.01)
+    finally:
+        Path(folder, f"ended-{os.getpid()}").touch()
+
+
+def test_a_cancellation_stops_the_work_on_every_node(served, texts, tmp_path):
+    engine, call = served.engine, Call()
+    snapshot = engine._snapshot("texts", call)
+    with ThreadPoolExecutor(1) as pool:
+        asking = pool.submit(engine.nodes.ask, snapshot, snapshot.live, call, spin, tmp_path)
+        wait_for(lambda: len(files_in(tmp_path, "began-*")) == 2 or asking.done())
+        call.cancel()
+        with pytest.raises(Cancelled):
+            asking.result()
+    wait_for(lambda: len(files_in(tmp_path, "ended-*")) == 2)
+    assert len(engine.nodes.ready) == 2
 
 
 def test_the_command_serves_a_bucket_that_is_larger_than_a_cache(cluster, tmp_path):

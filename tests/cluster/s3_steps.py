@@ -387,8 +387,9 @@ def test_wrong_keys_and_a_missing_bucket_are_named(url, monkeypatch):
     with pytest.raises((FailedPrecondition, Unavailable), match="NoSuchBucket"):
         connect("s3://absent/prefix")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "mistyped")
-    with pytest.raises((FailedPrecondition, Unavailable), match="SignatureDoesNotMatch"):
+    with pytest.raises((FailedPrecondition, Unavailable), match="SignatureDoesNotMatch") as refusal:
         connect(url)
+    assert "<" not in str(refusal.value)
 
 
 def test_two_servers_share_a_bucket(url, tmp_path):

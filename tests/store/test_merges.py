@@ -1,15 +1,20 @@
 """Merges, and long work of every kind that other writes overtake."""
 
+import random
+
 import pyarrow as pa
 import pytest
 
 from certa_client import InvalidArgument, Match, Nearest, NotFound, Phrase, TextIndex, VectorIndex
+from certa_core.store import maintenance, rowfile
 from certa_core.vector import pipeline
 from tests.store.support import (
     assert_sound,
     contents,
+    do_chores,
     during,
     engine_of,
+    files_in,
     found,
     passages,
     wait_for_merges,
@@ -187,3 +192,73 @@ def test_a_load_into_a_dropped_collection_never_reaches_its_namesake(open_db):
     with pytest.raises(NotFound, match="dropped"):
         docs.upsert(passages(range(6_000)), progress=during("writing", replace))
     assert list(contents(docs)) == [-1]
+
+
+@pytest.fixture
+def short_batches(monkeypatch):
+    monkeypatch.setattr(rowfile, "_MOST_BATCH_ROWS", 64)
+    monkeypatch.setattr(rowfile, "BLOCK_BYTES", 1_024)
+
+
+def earlier_files(db):
+    (segment,) = engine_of(db)._database.collection("docs").snapshot().segments
+    return segment.rows.entry.earlier
+
+
+def test_merges_that_keep_files_give_the_rows_of_a_fresh_load(
+    open_db, folder, tmp_path, short_batches, expire_versions
+):
+    rng, db, indexes = random.Random(0), open_db(), [TextIndex("text")]
+    rows = {row["id"]: row for row in passages(range(0, 2_000, 2)).to_pylist()}
+    docs = db.create_collection("docs", list(rows.values()), key="id", indexes=indexes)
+    expire_versions()
+    counts = set()
+    for step in range(40):
+        # Mostly past the last key, sometimes among the last few, and seldom over an existing one.
+        first = max(rows) + rng.choice([2, 2, 2, 2, 2, -21, -301, -2])
+        more = passages(range(first, first + rng.choice([2, 128, 256, 1_100]), 2), seed=step)
+        rows |= {row["id"]: row for row in more.to_pylist()}
+        docs.upsert(more)
+        docs.optimize()
+        do_chores(db)
+        counts.add(len(earlier_files(db)))
+        assert docs.scan().read_all().to_pylist() == [rows[key] for key in sorted(rows)]
+    assert {0, 1, 2} <= counts
+    assert_sound(folder)
+    maintenance.backup(folder, tmp_path / "copy")
+    fresh = db.create_collection("fresh", list(rows.values()), key="id", indexes=indexes)
+    copy = open_db(tmp_path / "copy").collection("docs")
+    assert copy.search("w1 w9", k=500).to_arrow() == fresh.search("w1 w9", k=500).to_arrow()
+    assert copy.describe().size_bytes < 1.2 * fresh.describe().size_bytes
+
+
+def test_a_deleted_row_leaves_the_disk_with_a_kept_file(
+    open_db, folder, short_batches, expire_versions
+):
+    db = open_db()
+    docs = db.create_collection("docs", passages(range(1_000)), key="id")
+    docs.upsert(passages([1_000]))
+    docs.optimize()
+    assert earlier_files(db)
+    docs.delete(keys=[999])
+    docs.optimize()
+    expire_versions()
+    do_chores(db)
+    assert not any(b"k999" in path.read_bytes() for path in files_in(folder))
+
+
+def test_a_merge_never_brings_back_a_file_that_has_left(
+    open_db, folder, short_batches, expire_versions
+):
+    db = open_db()
+    docs = db.create_collection("docs", passages(range(1_000)), key="id")
+    docs.upsert(passages([1_000]))
+
+    def sweep_the_first_segment():
+        docs.delete(where="id < 1000")
+        expire_versions()
+        do_chores(db)
+
+    docs.optimize(progress=during("writing rows", sweep_the_first_segment))
+    assert list(contents(open_db().collection("docs"))) == [1_000]
+    assert_sound(folder)

@@ -1,4 +1,4 @@
-"""An Engine that leaves the searching and building of indexes to a Ray cluster."""
+"""An Engine that leaves searches, and the making of large segments, to a Ray cluster."""
 
 import os
 from collections.abc import Mapping
@@ -12,8 +12,8 @@ from certa_core.cluster.nodes import Nodes
 from certa_core.cluster.searching import Spread
 from certa_core.engine import Engine, Figures
 from certa_core.search.searcher import Searcher
+from certa_core.store.jobs import builders
 from certa_core.store.snapshot import Snapshot
-from certa_core.store.staging import builders
 from certa_model.call import Call
 from certa_model.indexes import TextIndex
 from certa_model.queries import Match
@@ -38,7 +38,7 @@ class ClusterEngine(Engine):
             on_failure.pop_all()
         self._spread = Spread(self.nodes)
         self._searcher = self._spread.searcher()
-        builders[database.storage] = RayBuilder(self.nodes)
+        builders[database.storage] = RayBuilder(self.nodes, self._location, self._bucket_options)
 
     def warm_up(self) -> None:
         super().warm_up()

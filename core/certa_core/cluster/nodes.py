@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any
 
 import ray
@@ -28,6 +29,7 @@ _WAIT_SECONDS = 0.05
 # Bounded, so that a request that crashes actors cannot go through them all.
 _ATTEMPTS = 3
 _THREADS_PER_ACTOR = 32
+_LOST = object()
 _log = logging.getLogger("certa.cluster")
 
 
@@ -59,7 +61,11 @@ class Nodes:
         self._replicas = replicas
         self._shard_arguments = shard_arguments
         self._collections_in_use = collections_in_use
-        self._actor_class = ray.remote(num_cpus=0, max_concurrency=_THREADS_PER_ACTOR)(Shard)
+        # Cancellations have a thread of their own, since searches may fill all the others.
+        self._actor_class = ray.remote(
+            num_cpus=0, max_concurrency=_THREADS_PER_ACTOR, concurrency_groups={"cancels": 1}
+        )(Shard)
+        self._tickets = count()
         self._nodes: dict[str, _Node] = {}
         self._departed = Counter[str]()
         self._fault = "no Ray node with a CPU is ready"
@@ -89,26 +95,27 @@ class Nodes:
         If a node is lost, the round starts again without it. No answer is ever left out.
         """
         for _ in range(_ATTEMPTS):
-            asked = []
+            asked, ticket = [], next(self._tickets)
             for node, share in self._shares(snapshot):
                 rows = None
                 if mask is not snapshot.live:
                     numbers = share.numbers
                     rows = [mask.bitmaps[n] for n in numbers], [mask.counts[n] for n in numbers]
-                request = pickle.dumps((share, call.seconds_left, function, (rows, *arguments)))
-                asked.append((node, share.numbers, node.actor.run.remote(request)))
+                request = ticket, share, call.seconds_left, function, (rows, *arguments)
+                asked.append((node, share.numbers, node.actor.run.remote(pickle.dumps(request))))
             answers = []
-            for node, numbers, reply in asked:
-                try:
-                    answer = pickle.loads(await_reply(reply, call))
-                except RayError as error:
-                    self._lose(node, error)
-                    break
-                if isinstance(answer, CertaError):
-                    raise answer
-                answers.append((numbers, answer))
-            else:
-                return answers
+            try:
+                for node, numbers, reply in asked:
+                    if (answer := self._answer(node, reply, call)) is _LOST:
+                        break
+                    answers.append((numbers, answer))
+                else:
+                    return answers
+            finally:
+                for node, _, reply in asked[len(answers) :]:
+                    # Ray drops a request that still waits, but cannot stop one that runs.
+                    ray.cancel(reply)
+                    node.actor.cancel.options(concurrency_group="cancels").remote(ticket)
         raise self._unavailable()
 
     def check_any(self) -> None:
@@ -132,6 +139,16 @@ class Nodes:
             ray.kill(node.actor)
         if self._owns_connection:
             ray.shutdown()
+
+    def _answer(self, node: _Node, reply: Any, call: Call) -> Any:
+        try:
+            answer = pickle.loads(await_reply(reply, call))
+        except RayError as error:
+            self._lose(node, cause_of(error))
+            return _LOST
+        if isinstance(answer, CertaError):
+            raise answer
+        return answer
 
     def _shares(self, snapshot: Snapshot) -> list[tuple[_Node, Share]]:
         if not (ready := self.ready):
@@ -186,7 +203,7 @@ class Nodes:
         try:
             node.figures = ray.get(node.report)
         except RayError as error:
-            self._lose(node, error)
+            self._lose(node, cause_of(error))
             return
         node.report = node.actor.report.remote(in_use)
         for collection_id in set(node.spare).difference(in_use):
@@ -195,7 +212,7 @@ class Nodes:
             self.ready += (node,)
             _log.info("Ray node %s is serving", node.id)
 
-    def _lose(self, node: _Node, cause: object) -> None:
+    def _lose(self, node: _Node, cause: str) -> None:
         """Stop using an actor. If its node lives, the next look starts another there."""
         with self._guard:
             if self._nodes.get(node.id) is not node:
@@ -203,7 +220,7 @@ class Nodes:
             del self._nodes[node.id]
             self.ready = tuple(other for other in self.ready if other is not node)
             self._departed.update(node.figures)
-            self._fault = f"Ray node {node.id[:12]} was lost: {str(cause)[-500:]}"
+            self._fault = f"Ray node {node.id[:12]} was lost: {cause}"
         _log.warning("%s", self._fault)
         with suppress(RayError):
             ray.kill(node.actor)
@@ -222,7 +239,12 @@ def await_reply(reply: Any, call: Call, check: Callable[[], None] = lambda: None
             call.check()
             check()
         except RayTaskError as error:
-            raise Internal(f"a Ray node failed: {error.cause!r}"[:1000]) from error
+            raise Internal(f"a Ray node failed: {cause_of(error)}") from error
+
+
+def cause_of(error: RayError) -> str:
+    """Say what went wrong, without the message of a task's own error, which may quote a row."""
+    return type(error.cause).__name__ if isinstance(error, RayTaskError) else str(error)[-500:]
 
 
 def _connect(address: str) -> None:

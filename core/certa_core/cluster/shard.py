@@ -8,8 +8,9 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from certa_core.cluster import work
+from certa_core.cluster.node_storage import open_on_node
 from certa_core.store.cache import Cache
-from certa_core.store.location import BucketOptions, open_storage
+from certa_core.store.location import BucketOptions
 from certa_core.store.manifest import decode_manifest, manifest_log, read_definition
 from certa_core.store.snapshot import Snapshot, open_members
 from certa_core.store.storage import reporting_failures
@@ -37,23 +38,28 @@ class _Held:
 
 class Shard:
     def __init__(self, location: str, options: BucketOptions, cache_bytes: int) -> None:
-        self._storage = open_storage(location, options)
-        # An actor is always ended by force, perhaps in the middle of a download.
-        self._storage.remove_abandoned()
-        self._cache = Cache(cache_bytes)
+        self._storage = open_on_node(location, options)
+        self._cache = Cache(cache_bytes, self._storage.wait_for)
+        self._running: dict[int, Call] = {}
         self._held = defaultdict[str, _Held](_Held)
         self._standing_by = threading.Lock()
         work.warm_up()
 
     def run(self, request: bytes) -> bytes:
         """Call a function on a share. Plain pickles cost a fraction of what Ray's own do."""
-        share, timeout, function, arguments = pickle.loads(request)
+        ticket, share, timeout, function, arguments = pickle.loads(request)
+        call = self._running[ticket] = Call(timeout)
         try:
-            call = Call(timeout)
-            answer = function(self._searched(share), call, *arguments)
+            answer = function(self._searched(share, call), call, *arguments)
         except CertaError as error:
             answer = error
+        finally:
+            del self._running[ticket]
         return pickle.dumps(answer)
+
+    def cancel(self, ticket: int) -> None:
+        if call := self._running.get(ticket):
+            call.cancel()
 
     def stand_by(self, share: Share) -> None:
         """Fetch and verify replicas. They take none of the cache until they are searched."""
@@ -79,11 +85,12 @@ class Shard:
             "cache_bytes": cache.nbytes,
         }
 
-    def _searched(self, share: Share) -> Snapshot:
+    def _searched(self, share: Share, call: Call) -> Snapshot:
         held = self._held[share.collection_id]
         if (searched := held.searched) and searched[0] == share:
             return searched[1]
-        with held.opening:
+
+        def open_share() -> Snapshot:
             if (searched := held.searched) and searched[0] == share:
                 return searched[1]
             snapshot = self._open(share, held)
@@ -94,6 +101,8 @@ class Shard:
                     dropped = set(searched[1].definition.index_ids.values())
                     self._cache.discard(dropped.difference(snapshot.definition.index_ids.values()))
             return snapshot
+
+        return self._storage.wait_for(open_share, call, held.opening)
 
     def _open(self, share: Share, held: _Held) -> Snapshot:
         storage, known = self._storage, [held.spare, held.searched and held.searched[1]]

@@ -7,6 +7,7 @@ they seldom collide: one whose lease was broken is refused, and harms nothing.
 import errno
 import io
 import os
+import re
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -293,5 +294,6 @@ def _as_os_errors() -> Iterator[None]:
 
 
 def _brief(error: BaseError) -> str:
-    """Leave out the dump of Rust values that follows the message."""
-    return str(error).partition("\n\nDebug source")[0][:1000]
+    """Leave out the dump of Rust values, and all of S3's answer that may repeat a credential."""
+    message, _, answer = str(error).partition("\n\nDebug source")[0].partition("<")
+    return " ".join([message, *re.findall("<(?:Code|Message)>([^<]*)", answer)])[:1000]

@@ -8,6 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from certa_core.store.container import StoredFile
+from certa_core.store.jobs import indexing_job, run_job
 from certa_core.store.keys import ROW_ID
 from certa_core.store.kinds import check_column
 from certa_core.store.log import Record
@@ -23,7 +24,6 @@ from certa_core.store.manifest import (
 from certa_core.store.schema import join_schemas
 from certa_core.store.segment import UNSTORED_INDEX_BYTES, Member
 from certa_core.store.snapshot import Snapshot, locate
-from certa_core.store.staging import with_indexes
 from certa_core.store.workspace import Workspace
 from certa_model.errors import InvalidArgument
 
@@ -155,6 +155,5 @@ class Draft:
         if len(files) == len(wanted) or segment.rows.entry.value_bytes <= UNSTORED_INDEX_BYTES:
             return files
         others = [other.segment for other in members]
-        return with_indexes(
-            self.workspace, segment.redefined(self.definition, files), others
-        ).index_files
+        job = indexing_job(segment.redefined(self.definition, files), others)
+        return run_job(self.workspace, job).index_files

@@ -117,7 +117,7 @@ class Folder:
         return name, Path(self._path(name))
 
     def is_staged(self, name: str) -> bool:
-        return name.startswith(f"{_STAGING}/")
+        return name.partition("/")[0] == _STAGING
 
     def adopt(self, renames: Mapping[str, str], call: Call) -> None:
         folders = {os.path.dirname(self._path(name)) for name in renames.values()}

@@ -10,10 +10,12 @@ import pyarrow.compute as pc
 
 from certa_core.store.collection import Collection
 from certa_core.store.conform import check_brings_vectors
+from certa_core.store.deletions import no_deletions
 from certa_core.store.draft import Draft
 from certa_core.store.gather import join_batches
 from certa_core.store.keys import ROW_ID, contiguous
 from certa_core.store.load import numbered
+from certa_core.store.segment import Member
 from certa_core.store.staging import stage_rows
 from certa_core.store.tiers import absorbable
 from certa_core.store.update import completed
@@ -73,10 +75,10 @@ class Group:
             batch = join_batches(segment.rows.batches())
             live = deletions.live is None
             batches.append(batch if live else batch.take(deletions.live_rows(len(batch))))
-        member = stage_rows(draft.workspace, draft.definition, batches + self._rows)
+        staged = stage_rows(draft.workspace, draft.definition, batches + self._rows)
         for segment, _ in absorbed:
             del draft.members[segment.id]
-        draft.upsert(member)
+        draft.upsert(Member(staged, no_deletions(staged.row_count)))
         self._rows = []
 
     def _make_visible(self, keys: pa.Array) -> None:

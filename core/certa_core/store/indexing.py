@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from certa_core.store.collection import Collection
 from certa_core.store.container import StoredFile
 from certa_core.store.draft import Draft
+from certa_core.store.jobs import indexing_job, run_jobs
 from certa_core.store.kinds import check_column
 from certa_core.store.manifest import Definition, as_stored
 from certa_core.store.segment import UNSTORED_INDEX_BYTES, Member, Segment
-from certa_core.store.staging import all_with_indexes
 from certa_core.store.storage import new_id
 from certa_core.store.workspace import Workspace
 from certa_model.call import Call
@@ -41,7 +41,7 @@ def create_index(collection: Collection, index: Index, call: Call) -> None:
                 is_small = segment.rows.entry.value_bytes <= UNSTORED_INDEX_BYTES
                 if segment.id not in built and not (attempt and is_small):
                     bare.append(segment.redefined(definition, {}))
-            for segment in all_with_indexes(workspace, bare, list(built.values())):
+            for segment in run_jobs(workspace, map(indexing_job, bare), list(built.values())):
                 built[segment.id] = segment
         with collection.commit(workspace) as draft:
             check_can_add(draft.definition, index)

@@ -13,11 +13,12 @@ import pyarrow as pa
 
 from certa_core import snapshot as bounds
 from certa_core.store.deletions import no_deletions
+from certa_core.store.jobs import Job, run_jobs
 from certa_core.store.keys import ROW_ID
 from certa_core.store.manifest import Definition
 from certa_core.store.schema import is_vector
 from certa_core.store.segment import Member, Segment
-from certa_core.store.staging import all_with_indexes, stage_rows
+from certa_core.store.staging import stage_rows, with_indexes
 from certa_core.store.workspace import Workspace
 
 # Bounds the time that one merge takes, and the disk that it needs besides.
@@ -98,16 +99,14 @@ def stage_stream(
     no key are numbered through `take_row_ids`.
     """
 
-    def staged() -> Iterator[Segment]:
+    def jobs() -> Iterator[Job]:
         for run in _runs(workspace, batches):
             rows = run.take_batches()
             if take_row_ids is not None:
                 rows = numbered(rows, take_row_ids(run.row_count))
-            segment = stage_rows(workspace, definition(), rows).segment
-            del rows
-            yield segment
+            yield Job(_loaded, definition(), batches=rows)
 
-    indexed = all_with_indexes(workspace, staged(), others)
+    indexed = run_jobs(workspace, jobs(), others)
     return [Member(segment, no_deletions(segment.row_count)) for segment in indexed]
 
 
@@ -118,6 +117,12 @@ def numbered(batches: Iterable[pa.RecordBatch], first: int) -> list[pa.RecordBat
         keyed.append(pa.record_batch([keys, *batch.columns], [ROW_ID, *batch.schema.names]))
         first += len(batch)
     return keyed
+
+
+def _loaded(workspace: Workspace, job: Job) -> Segment:
+    segment = stage_rows(workspace, job.definition, job.batches)
+    job.batches.clear()
+    return with_indexes(workspace, segment, job.others)
 
 
 def _runs(workspace: Workspace, batches: Iterable[pa.RecordBatch]) -> Iterator[_Run]:

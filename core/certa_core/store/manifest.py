@@ -30,6 +30,15 @@ class Definition(NamedTuple):
     index_ids: Mapping[str, str]
 
 
+class EarlierFile(NamedTuple):
+    """A rows file whose first batches a merge kept as they were."""
+
+    name: str
+    size: int
+    checksums: StoredFile
+    batch_count: int
+
+
 class RowsEntry(NamedTuple):
     """A segment's rows."""
 
@@ -43,6 +52,15 @@ class RowsEntry(NamedTuple):
     # Of the whole file if it is one block long. A longer one has a file of checksums.
     checksum: str | None
     checksums: StoredFile | None
+    # These hold the rows that come before those of the segment's own file.
+    earlier: tuple[EarlierFile, ...] = ()
+
+    def files(self) -> Iterator[tuple[str, int]]:
+        parts: list[EarlierFile | RowsEntry] = [*self.earlier, self]
+        for part in parts:
+            yield part.name, part.size
+            if part.checksums is not None:
+                yield part.checksums[:2]
 
 
 class DeletionsEntry(NamedTuple):
@@ -68,8 +86,8 @@ class Manifest(NamedTuple):
         """Yield the name and size of every file that this version needs."""
         yield self.definition[:2]
         for rows, indexes, deletions in self.segments:
-            yield rows.name, rows.size
-            for file in (rows.checksums, deletions.bitmap, *indexes.values()):
+            yield from rows.files()
+            for file in (deletions.bitmap, *indexes.values()):
                 if file is not None:
                     yield file[:2]
 
@@ -90,6 +108,14 @@ def encode_manifest(manifest: Manifest, lasting_name: Callable[[str], str]) -> d
     def encode_file(file: StoredFile | None) -> tuple[str, int, str] | None:
         return file and (posixpath.basename(lasting_name(file.name)), file.size, file.checksum)
 
+    def encode_earlier(file: EarlierFile) -> tuple[Any, ...]:
+        return (
+            posixpath.basename(file.name),
+            file.size,
+            encode_file(file.checksums),
+            file.batch_count,
+        )
+
     segments = [
         {
             "id": rows.id,
@@ -98,6 +124,7 @@ def encode_manifest(manifest: Manifest, lasting_name: Callable[[str], str]) -> d
             "text_bytes": rows.text_bytes,
             "rows": (posixpath.basename(lasting_name(rows.name)), rows.size, rows.checksum),
             "checksums": encode_file(rows.checksums),
+            **({"earlier": list(map(encode_earlier, rows.earlier))} if rows.earlier else {}),
             "indexes": {index_id: encode_file(file) for index_id, file in indexes.items()},
             "live": encode_file(deletions.bitmap),
             "deleted": deletions.recent,
@@ -118,6 +145,9 @@ def decode_manifest(meta: Mapping[str, Any], collection_id: str) -> Manifest:
         # Only the last part counts, so that no manifest can name a file outside its collection.
         return StoredFile(f"{folder}/{fields[0].rpartition('/')[2]}", fields[1], fields[2])
 
+    def decode_earlier(fields: Sequence[Any]) -> EarlierFile:
+        return EarlierFile(*decode_file(fields)[:2], decode_file(fields[2]), fields[3])
+
     segments = [
         SegmentEntry(
             RowsEntry(
@@ -127,6 +157,7 @@ def decode_manifest(meta: Mapping[str, Any], collection_id: str) -> Manifest:
                 segment["text_bytes"],
                 *decode_file(segment["rows"]),
                 segment["checksums"] and decode_file(segment["checksums"]),
+                tuple(map(decode_earlier, segment.get("earlier", ()))),
             ),
             {index_id: file and decode_file(file) for index_id, file in segment["indexes"].items()},
             DeletionsEntry(

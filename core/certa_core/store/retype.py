@@ -9,11 +9,11 @@ import pyarrow as pa
 
 from certa_core.store.collection import Collection
 from certa_core.store.indexing import check_can_add, with_index
+from certa_core.store.jobs import indexing_job, run_job
 from certa_core.store.manifest import Definition
-from certa_core.store.rowfile import RowFile, write_rows
+from certa_core.store.rowfile import StoredRows, write_rows
 from certa_core.store.segment import Member, Segment
 from certa_core.store.snapshot import Snapshot
-from certa_core.store.staging import with_indexes
 from certa_core.store.storage import new_id
 from certa_core.store.workspace import Workspace
 from certa_core.vector.lists import holds_number_lists, live_vectors, type_as_vectors
@@ -52,7 +52,8 @@ def index_lists(collection: Collection, snapshot: Snapshot, index: Index, call: 
         for member in version.members:
             if member.segment.id not in copies and name in member.segment.rows.schema.names:
                 copy = _rewritten(workspace, member, definition, name)
-                copies[member.segment.id] = with_indexes(workspace, copy, list(copies.values()))
+                job = indexing_job(copy, list(copies.values()))
+                copies[member.segment.id] = run_job(workspace, job)
 
     with Workspace(collection.storage, call) as workspace:
         # Each pass takes what was written during the one before. Only the last holds up writers.
@@ -78,7 +79,7 @@ def _rewritten(workspace: Workspace, member: Member, definition: Definition, nam
             workspace.call.check()
             yield batch.set_column(schema.get_field_index(name), name, column)
 
-    rows = RowFile(workspace.storage, write_rows(workspace, schema, batches()), definition.key)
+    rows = StoredRows(workspace.storage, write_rows(workspace, schema, batches()), definition.key)
     return Segment(workspace.storage, rows, definition, {})
 
 

@@ -1,10 +1,11 @@
-"""A segment's rows: an uncompressed Arrow IPC file, verified block by block as it is used.
+"""A segment's rows: uncompressed Arrow IPC files, verified block by block as it is used.
 
 A file of more than one block has a companion with each block's checksum and the numbers of the
 blocks that hold Arrow's own structure. Those are verified before Arrow reads anything, and a
 column's blocks before the column is handed out. So a query pays only for what it touches, once.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -14,10 +15,10 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from certa_core.store import container
-from certa_core.store.container import FORMAT_VERSION, check_version, damaged
+from certa_core.store.container import FORMAT_VERSION, StoredFile, check_version, damaged
 from certa_core.store.gather import gather
 from certa_core.store.keys import contiguous, kernel_keys
-from certa_core.store.manifest import RowsEntry
+from certa_core.store.manifest import EarlierFile, RowsEntry
 from certa_core.store.schema import is_vector
 from certa_core.store.storage import Storage, new_id
 from certa_core.store.vectors import zero_missing_vectors
@@ -28,22 +29,30 @@ BLOCK_BYTES = 256 << 10
 _VERSION_KEY = b"certa.format"
 _MOST_BATCH_ROWS = 1 << 16
 _TARGET_BATCH_BYTES = 32 << 20
+# The rest of a file that a merge keeps is wasted space.
+_LEAST_KEPT_SHARE = 7 / 8
 
 
-class RowFile:
-    def __init__(self, storage: Storage, entry: RowsEntry, key: str) -> None:
+# The files that hold the first rows of a segment, each with the count of its batches that do.
+Kept = Sequence[tuple["_File", int]]
+
+
+class StoredRows:
+    def __init__(self, storage: Storage, entry: RowsEntry, key: str, kept: Kept = ()) -> None:
+        """`kept` is for whoever has the entry's earlier files open already."""
         self.entry = entry
-        self._storage = storage
-        # Mapped now, so that a snapshot can read its rows for as long as it is held.
-        self._content = container.map_file(storage, entry.name, entry.size)
-        self._sums = None if entry.checksums is None else self._map_checksums(entry.checksums)
-        self._verified = np.zeros(-(-entry.size // BLOCK_BYTES), np.bool_)
-        self._columns: dict[str, pa.ChunkedArray] = {}
-        # Only the structure of these is verified.
-        self._batches = self._read_structure()
-        self.schema: pa.Schema = self._batches[0].schema
+        kept = kept or [
+            (_File(storage, name, size, None, checksums), count)
+            for name, size, checksums, count in entry.earlier
+        ]
+        # Each batch, with its file. Only the structure of these is verified.
+        self._batches = [(file, batch) for file, count in kept for batch in file.batches[:count]]
+        file = _File(storage, entry.name, entry.size, entry.checksum, entry.checksums)
+        self._batches += [(file, batch) for batch in file.batches]
+        self._batch_rows = len(self._batches[0][1])
+        self.schema: pa.Schema = file.batches[0].schema
         self._names = frozenset(self.schema.names)
-        self._columns[key] = self._column(key)
+        self._columns = {key: self._column(key)}
         self.key_array = contiguous(self._columns[key].chunks)
         self.keys = kernel_keys(self.key_array)
 
@@ -54,60 +63,91 @@ class RowFile:
         return column
 
     def batches(self) -> Sequence[pa.RecordBatch]:
-        """Verify the whole file and return all its rows."""
-        self._verify(range(len(self._verified)))
-        return self._batches
+        """Verify the files whole and return all the rows."""
+        for file in {file for file, _ in self._batches}:
+            file.verify_all()
+        return [batch for _, batch in self._batches]
 
     def take(self, names: Sequence[str], rows: NDArray[np.int64]) -> pa.RecordBatch:
-        """Return some rows of those of the columns that this file has."""
+        """Return some rows of those of the columns that this segment has."""
         present = [name for name in names if name in self._names]
 
         def verified_batch(number: int) -> pa.RecordBatch:
-            batch = self._batches[number].select(present)
+            file, batch = self._batches[number]
             for name in present:
                 if name not in self._columns:
-                    self._verify_array(batch.column(name))
-            return batch
+                    file.verify_array(batch.column(name))
+            return batch.select(present)
 
-        starts = np.arange(0, self.entry.row_count, len(self._batches[0]))
-        return gather(verified_batch, starts, rows)
+        return gather(verified_batch, np.arange(0, self.entry.row_count, self._batch_rows), rows)
 
-    def _read_structure(self) -> list[pa.RecordBatch]:
-        self._verify([0] if self._sums is None else self._sums["structure"].tolist())
-        reader = pa.ipc.open_file(self._content)
-        check_version(self._storage, self.entry.name, int(reader.schema.metadata[_VERSION_KEY]))
-        return [batch.replace_schema_metadata() for batch in _read_batches(reader)]
+    def keep_first(self, row_count: int, schema: pa.Schema, batch_rows: int) -> Kept:
+        """Return those of the first rows that a segment of this shape need not write again."""
+        if (schema, batch_rows) != (self.schema, self._batch_rows):
+            return ()
+        kept = []
+        for file, count in Counter(
+            file for file, _ in self._batches[: row_count // batch_rows]
+        ).items():
+            share = count * batch_rows / sum(map(len, file.batches))
+            if file.checksums is None or share < _LEAST_KEPT_SHARE:
+                break
+            kept.append((file, count))
+        return kept
 
     def _column(self, name: str) -> pa.ChunkedArray:
-        chunks = [batch.column(name) for batch in self._batches]
-        for chunk in chunks:
-            self._verify_array(chunk)
+        chunks = [file.verify_array(batch.column(name)) for file, batch in self._batches]
         return pa.chunked_array(chunks)
 
-    def _map_checksums(self, file: container.StoredFile) -> dict[str, NDArray[Any]]:
-        content = container.map_verified(self._storage, file)
-        return container.decode(self._storage, file.name, "checksums", content)[1]
 
-    def _verify_array(self, array: pa.Array) -> None:
-        if self._sums is not None:
+class _File:
+    def __init__(
+        self,
+        storage: Storage,
+        name: str,
+        size: int,
+        checksum: str | None,
+        checksums: StoredFile | None,
+    ) -> None:
+        self.name, self.size, self.checksums = name, size, checksums
+        self._storage = storage
+        # Mapped now, so that a snapshot can read its rows for as long as it is held.
+        self._content = container.map_file(storage, name, size)
+        self._verified: set[int] = set()
+        if checksums is None:
+            self._sums, structure = np.array([int(checksum or "0", 16)], np.uint64), [0]
+        else:
+            content = container.map_verified(storage, checksums)
+            _, arrays = container.decode(storage, checksums.name, "checksums", content)
+            self._sums, structure = arrays["blocks"], arrays["structure"].tolist()
+        self._verify(structure)
+        reader = pa.ipc.open_file(self._content)
+        check_version(storage, name, int(reader.schema.metadata[_VERSION_KEY]))
+        self.batches = [batch.replace_schema_metadata() for batch in _read_batches(reader)]
+
+    def as_earlier(self, batch_count: int) -> EarlierFile:
+        assert self.checksums is not None
+        return EarlierFile(self.name, self.size, self.checksums, batch_count)
+
+    def verify_all(self) -> None:
+        self._verify(range(len(self._sums)))
+
+    def verify_array(self, array: pa.Array) -> pa.Array:
+        if len(self._verified) < len(self._sums):
             for start, end in _extents(self._content, [array]):
                 self._verify(_blocks_of(start, end))
+        return array
 
     def _verify(self, blocks: Iterable[int]) -> None:
         content = memoryview(self._content)
         for block in blocks:
-            if self._verified[block]:
+            if block in self._verified:
                 continue
             start = block * BLOCK_BYTES
-            expected = (
-                int(self.entry.checksum or "0", 16)
-                if self._sums is None
-                else self._sums["blocks"].item(block)
-            )
-            if xxh3_64_intdigest(content[start : start + BLOCK_BYTES]) != expected:
+            if xxh3_64_intdigest(content[start : start + BLOCK_BYTES]) != self._sums.item(block):
                 fault = f"the checksum of the block at byte {start:,} does not match"
-                raise damaged(self._storage, self.entry.name, fault)
-            self._verified[block] = True
+                raise damaged(self._storage, self.name, fault)
+            self._verified.add(block)
 
 
 def batch_rows(row_count: int, value_bytes: int) -> int:
@@ -117,29 +157,40 @@ def batch_rows(row_count: int, value_bytes: int) -> int:
 
 
 def write_rows(
-    workspace: Workspace, schema: pa.Schema, batches: Iterable[pa.RecordBatch]
+    workspace: Workspace,
+    schema: pa.Schema,
+    batches: Iterable[pa.RecordBatch],
+    kept: Kept = (),
 ) -> RowsEntry:
     """Write at least one row, in key order and in batches of `batch_rows`."""
-    count, column_bytes = 0, np.zeros(len(schema), np.int64)
+    sizes = [_sizes(batch) for file, count in kept for batch in file.batches[:count]]
     vectors = [is_vector(field.type) for field in schema]
     stored_schema = schema.with_metadata({_VERSION_KEY: str(FORMAT_VERSION)})
     with workspace.new_file("arrow") as (name, file), pa.ipc.new_file(file, stored_schema) as out:
         for batch in batches:
             out.write_batch(zero_missing_vectors(batch) if any(vectors) else batch)
-            count += len(batch)
-            column_bytes += [column.nbytes for column in batch.columns]
+            sizes.append(_sizes(batch))
+    count, *column_bytes = map(sum, zip(*sizes, strict=True))
     content = workspace.storage.map(name)
     whole = content.size <= BLOCK_BYTES
     return RowsEntry(
         id=new_id(),
         row_count=count,
-        value_bytes=int(column_bytes.sum()),
-        text_bytes=int(column_bytes[np.logical_not(vectors)].max()),
+        value_bytes=sum(column_bytes),
+        text_bytes=max(
+            size for size, vector in zip(column_bytes, vectors, strict=True) if not vector
+        ),
         name=name,
         size=content.size,
         checksum=container.checksum(content) if whole else None,
         checksums=None if whole else workspace.write("checksums", {}, _checksums(content)),
+        earlier=tuple(file.as_earlier(count) for file, count in kept),
     )
+
+
+def _sizes(batch: pa.RecordBatch) -> list[int]:
+    """Return the count of rows, and then the bytes of each column."""
+    return [len(batch), *(column.nbytes for column in batch.columns)]
 
 
 def _checksums(content: pa.Buffer) -> dict[str, NDArray[Any]]:

@@ -20,7 +20,7 @@ from certa_core.store.container import StoredFile
 from certa_core.store.deletions import Deletions
 from certa_core.store.kinds import kind_of
 from certa_core.store.manifest import Definition
-from certa_core.store.rowfile import RowFile
+from certa_core.store.rowfile import StoredRows
 from certa_core.store.storage import Storage, new_id, reporting_failures
 from certa_model.call import Call
 from certa_model.errors import DataLoss, FailedPrecondition
@@ -37,7 +37,7 @@ class Segment:
     def __init__(
         self,
         storage: Storage,
-        rows: RowFile,
+        rows: StoredRows,
         definition: Definition,
         index_files: Mapping[str, StoredFile | None],
     ) -> None:
@@ -116,10 +116,8 @@ class Segment:
 
     def mapped_files(self) -> list[tuple[str, int]]:
         """Return the name and size of each file that this segment now reads from."""
-        rows = self.rows.entry
         indexes = (file for file in self.index_files.values() if file and file.name in self._mapped)
-        others = (file[:2] for file in (rows.checksums, *indexes) if file)
-        return [(rows.name, rows.size), *others]
+        return [*self.rows.entry.files(), *(file[:2] for file in indexes)]
 
     def can_lend(self, column: str, index_id: str) -> bool:
         """Say whether a build can start from this index. A long load may outlast its file."""

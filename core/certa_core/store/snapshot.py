@@ -22,7 +22,7 @@ from certa_core.store.manifest import (
     decode_manifest,
     read_definition,
 )
-from certa_core.store.rowfile import RowFile
+from certa_core.store.rowfile import StoredRows
 from certa_core.store.segment import Member, Segment
 from certa_core.store.storage import Storage
 from certa_model.call import Call
@@ -103,7 +103,7 @@ def open_members(
             segment = member.segment.redefined(definition, index_files)
         else:
             segment = Segment(
-                storage, RowFile(storage, rows, definition.key), definition, index_files
+                storage, StoredRows(storage, rows, definition.key), definition, index_files
             )
         earlier = member.deletions if member else None
         members.append(Member(segment, read_deletions(storage, deletions, rows.row_count, earlier)))
