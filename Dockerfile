@@ -1,4 +1,4 @@
-FROM python:3.12-slim-bookworm AS build
+FROM python:3.12-bookworm AS build
 # Ray needs EXTRAS=s3,ray.
 ARG EXTRAS
 WORKDIR /src
@@ -6,6 +6,12 @@ COPY . .
 RUN python -m venv --without-pip /opt/certa \
     && python -m pip --python /opt/certa/bin/python install --no-cache-dir \
         --constraint constraints.txt ".[${EXTRAS:-s3}]"
+# Certa never loads Arrow's own network clients, nor any library's headers, tests or symbols.
+RUN libraries=$(echo /opt/certa/lib/python*/site-packages) \
+    && for part in flight s3 gcs azure; do rm "$libraries"/pyarrow/*"$part"*.so*; done \
+    && rm -r "$libraries"/pyarrow/include \
+    && find "$libraries" -type d -name tests -prune -exec rm -r {} + \
+    && strip "$libraries"/llvmlite/binding/*.so "$libraries"/pyarrow/*.so*
 
 FROM python:3.12-slim-bookworm
 RUN useradd --uid 10001 --no-create-home --home-dir /var/lib/certa certa \

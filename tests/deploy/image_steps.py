@@ -14,6 +14,8 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from dockerfile_parse import DockerfileParser
 
@@ -45,7 +47,9 @@ class Image:
         # pip keeps this machine's settings, and gets nothing of this environment's packages.
         env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
         env["PATH"] = f"{Path(sys.executable).parent}:{os.defpath}"
-        subprocess.run(self.values("RUN")[0], shell=True, cwd=source, env=env, check=True)
+        *build_stage, _add_user = self.values("RUN")
+        for step in build_stage:
+            subprocess.run(step, shell=True, cwd=source, env=env, check=True)
         shutil.rmtree(source)  # the last stage does not have it
         self.volume.mkdir(parents=True)
 
@@ -103,3 +107,15 @@ def test_data_and_kernels_outlive_a_restart_in_the_volume(image, tmp_path):
     assert "Compiling" not in (tmp_path / "second.log").read_text()
     assert done.returncode == 0, done.stderr
     assert "<svg" in (image.volume / "report.html").read_text()
+
+
+def test_what_is_left_of_the_libraries_loads_files(image, tmp_path):
+    pq.write_table(pa.table({"body": ["a red fox"]}), tmp_path / "rows.parquet")
+    (tmp_path / "rows.csv").write_text("body\na red fox\n")
+    (tmp_path / "rows.jsonl").write_text('{"body": "a red fox"}\n')
+    for kind in ("parquet", "csv", "jsonl"):
+        load = "load", kind, tmp_path / f"rows.{kind}", "--text=body:english"
+        for arguments in (load, ("search", kind, "foxes")):
+            done = image.run(image.command(*arguments, f"--target={tmp_path / 'data'}"))
+            assert done.returncode == 0, done.stderr
+        assert "a red fox" in done.stdout
