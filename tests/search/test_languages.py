@@ -22,7 +22,7 @@ def test_every_language_indexes_and_drops_its_stop_words(embedded_db, name):
         ("french", "les chevaux étaient là", "cheval", "étaient"),
         ("german", "die Häuser für Kinder", "haus", "für"),
         ("russian", "книги на столе", "книга", "на"),
-        ("polish", "koty się bawią", "kotów", "się"),
+        ("polish", "koty się bawią", "kota", "się"),
         ("finnish", "talot ja autot", "talo", "ja"),
         ("english", "the computers", "computer", "the"),
     ],
