@@ -68,12 +68,13 @@ class Database:
 
         `key` names an integer or string column. Without it, rows are numbered in `_row_id`.
         """
-        from certa_client.embedding.rows import embed_rows
+        from certa_client.embedding.rows import check_sources, embed_rows
         from certa_client.loading import Expected, open_rows
 
         call = start_call(timeout, progress)
         definitions = _as_indexes(indexes)
         with open_rows(data, Expected(key, definitions), call) as given:
+            check_sources(given.schema, definitions)
             rows = embed_rows(given, definitions, call)
             self._service.create_collection(name, rows, key, definitions, call)
         return Collection(self._service, name)

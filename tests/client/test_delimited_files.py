@@ -47,6 +47,7 @@ SAVED_AS = {
     "title with commas, and semicolons": "Stock, March 3, 2024\nA|B\n\n" + separated_by(";"),
     "title with the delimiter": "Stock list, March\n" + CLEAN,
     "title that names a column": "ID\n" + CLEAN,
+    "rows that end in a delimiter": CLEAN.replace("007", "007,").replace("012", "012,"),
     "padded header": CLEAN.replace("id,name,price", " ID , name ,price "),
     "spaces after separators": separated_by(", "),
     "empty last column": CLEAN.replace("code\n", "code,\n")
@@ -208,6 +209,10 @@ def test_each_option_settles_its_doubt(load, content, options, value):
 def test_a_file_of_one_column_keeps_its_commas(load, texts, key, quote):
     rows = load("text\n" + "".join(f"{quote}{text}{quote}\n" for text in texts), key=key)
     assert sorted(row["text"] for row in rows) == sorted(texts)
+
+
+def test_a_title_may_stand_above_one_column(load):
+    assert load("Notes\n\ntext\na, b\n", key="text") == [{"text": "a, b"}]
 
 
 def test_what_may_be_a_title_or_a_lone_column_is_not_guessed(load):

@@ -131,6 +131,11 @@ def test_a_vector_does_not_depend_on_its_batch():
     np.testing.assert_allclose(np.linalg.norm(alone, axis=1), 1, atol=1e-5)
 
 
+def test_a_misspelt_source_is_named(embedded_db, name):
+    with pytest.raises(InvalidArgument, match="unknown column 'text'; did you mean 'texts'"):
+        embedded_db.create_collection(name, [{"texts": "a"}], indexes=[MEANING])
+
+
 def test_a_folder_without_a_model_is_refused(tmp_path):
     with pytest.raises(InvalidArgument, match=r"model\.onnx"):
         load_model(str(tmp_path))

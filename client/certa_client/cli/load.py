@@ -17,7 +17,7 @@ from certa_client.collection import Collection
 from certa_client.database import DEFAULT_TARGET, Database
 from certa_client.display import counted
 from certa_client.files import Files, Format
-from certa_client.loading import Expected, open_rows
+from certa_client.loading import Expected, folded, open_rows
 from certa_model.description import Description, type_name
 from certa_model.errors import FailedPrecondition, NotFound
 from certa_model.indexes import Index, TextIndex, VectorIndex, check_index
@@ -148,14 +148,14 @@ def _holds_text(kind: pa.DataType) -> bool:
 
 def _check_flags_agree(description: Description, key: str | None, indexes: list[Index]) -> None:
     """Let the command that made a collection run again, and refuse to ignore any other flag."""
-    if key is not None and key.casefold() != description.key.casefold():
+    if key is not None and folded(key) != folded(description.key):
         raise FailedPrecondition(
             f"{description.name} exists with the key {description.key!r}; "
             "load into another name, or `certa drop` it first"
         )
-    existing = {(one.index.column, summary(one.index)) for one in description.indexes}
+    existing = {(folded(one.index.column), summary(one.index)) for one in description.indexes}
     for index in indexes:
-        if (index.column, summary(index)) not in existing:
+        if (folded(index.column), summary(index)) not in existing:
             raise FailedPrecondition(
                 f"{description.name} exists without that index on {index.column!r}; "
                 "use `certa create-index`, or `certa drop` the collection first"

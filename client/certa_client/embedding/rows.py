@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from certa_model.call import Call
-from certa_model.errors import InvalidArgument, shown
+from certa_model.errors import InvalidArgument, shown, unknown
 from certa_model.indexes import Index, VectorIndex
 
 # Enough for texts of equal length to meet, and few enough for progress to show.
@@ -16,6 +16,13 @@ _ROWS_PER_STEP = 512
 
 def embedding_indexes(indexes: Iterable[Index]) -> list[VectorIndex]:
     return [index for index in indexes if isinstance(index, VectorIndex) and index.model]
+
+
+def check_sources(schema: pa.Schema, indexes: Iterable[Index]) -> None:
+    """Name a new collection's missing source, where the service would name the column it fills."""
+    for index in embedding_indexes(indexes):
+        if index.source is not None and not {index.source, index.column} & set(schema.names):
+            raise InvalidArgument(unknown("column", index.source, schema.names))
 
 
 def embed_rows(

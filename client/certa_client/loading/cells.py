@@ -4,6 +4,7 @@ import json
 from bisect import bisect_left
 from collections.abc import Callable
 from datetime import datetime
+from itertools import takewhile
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -34,14 +35,12 @@ _LOST_IN_A_FLOAT = rf"{_LOST_IN_A_NUMBER}|^-?\d{{16,}}$"
 # Digits, alone or after letters. Letters after them are as often a unit or a slip.
 _CODE = r"^(\+?\d+|0[xX]\w+|\pL[\w/-]*\d\w*)$"
 
-# Numbers and dates as any country writes them, and the option that says how to read them.
+# Numbers and dates as any country writes them.
 _NUMBER = r"^-?(\d+|[1-9]\d{0,2}([., \x{a0}\x{202f}]\d{3})+)([.,]\d+)?([eE][+-]?\d+)?$"
 _DATE = (
     r"^(\d\d?[./-]\d\d?[./-]\d{4}|\d\d?/\d\d?/\d\d|\d{4}/\d\d?/\d\d?|\d{4}-\d\d-\d\d)"
     r"([ T]\d\d?:[\d:.+-]+ ?(Z|AM|PM)?)?$"
 )
-_NUMBER_HINT = "if it has a local decimal or thousands mark, pass --decimal , or --decimal ."
-_DATE_HINT = "if it is a date in a local order, pass --date-format, such as %d/%m/%Y or %m/%d/%Y"
 # Where semicolons part the fields, 1.234 is as likely a thousand and more.
 _THOUSANDS = r"^-?(\d+|[1-9]\d{0,2}\.\d{3})$"
 
@@ -74,11 +73,10 @@ class TextColumn:
             return
         fitting = [kind for kind in self._types if self._fits(values, kind)]
         if not fitting:
-            raise self._refusal(
-                values,
-                locate,
-                f"does not fit the type {type_name(self._types[0])}; correct it, or say how it is "
-                "written with --type, --decimal or --date-format",
+            raise InvalidArgument(
+                f"{self._cite(self._first_misfit(values), locate)} does not fit the type "
+                f"{type_name(self._types[0])}; correct it, or say how it is written with --type, "
+                "--decimal or --date-format"
             )
         if delimiter is not None and fitting[0] != self._types[0]:
             self._check_change(values, fitting[0], locate, delimiter)
@@ -143,36 +141,41 @@ class TextColumn:
     ) -> None:
         """Refuse to let `values` turn the column into `kind` if the user hardly meant that."""
         seen = pa.concat_arrays([self._first_values, values])
-        as_text = f"to keep the column as text, pass --type {self._name}:string"
-        if _is_text(kind):
-            if any(map(pa.types.is_temporal, self._types)) and 2 * _count(seen, _DATE) > len(seen):
-                fault = f"cannot be read as a date, in a column of dates; {_DATE_HINT}"
-                raise self._refusal(values, locate, f"{fault}; {as_text}")
-            # Whole numbers among the likes of A7 and 007 are codes too.
-            if 2 * _count(seen, _NUMBER) > len(seen) > _count(seen, _CODE):
-                wanted = "number" if pa.float64() in self._types else "whole number"
-                fault = f"cannot be read as a {wanted}, in a column of numbers; {_NUMBER_HINT}"
-                raise self._refusal(values, locate, f"{fault}; {as_text}")
-        elif (
-            (kind, delimiter, self._files.decimal) == (pa.float64(), ";", None)
-            and _count(seen, _THOUSANDS) == len(seen)
-            and len(pointed := values.filter(pc.match_substring(values, ".")))
-        ):
-            value = pointed[0].as_py()
-            raise InvalidArgument(
-                f"{locate(self._name, value)}: {shown(value)} may have a decimal or a thousands "
-                "mark; pass --decimal . or --decimal ,"
-            )
+        if not _is_text(kind):
+            is_open = (kind, delimiter, self._files.decimal) == (pa.float64(), ";", None)
+            if is_open and _count(seen, _THOUSANDS) == len(seen) and _count(values, r"\."):
+                raise InvalidArgument(
+                    f"{self._cite(self._first_misfit(values, kind), locate)} may have a decimal "
+                    "or a thousands mark; pass --decimal . or --decimal ,"
+                )
+            return
+        if any(map(pa.types.is_temporal, self._types)) and 2 * _count(seen, _DATE) > len(seen):
+            wanted, form, hint = "date", _DATE, "--date-format, such as %d/%m/%Y or %m/%d/%Y"
+        # Whole numbers among the likes of A7 and 007 are codes too.
+        elif 2 * _count(seen, _NUMBER) > len(seen) > _count(seen, _CODE):
+            wanted = "number" if pa.float64() in self._types else "whole number"
+            form, hint = _NUMBER, "--decimal , or --decimal . for its marks"
+        else:
+            return
+        value = self._first_misfit(values, kind)
+        mend = f"pass {hint}" if _count(value, form) else "correct it"
+        raise InvalidArgument(
+            f"{self._cite(value, locate)} cannot be read as a {wanted}, in a column of {wanted}s; "
+            f"{mend}, or pass --type {self._name}:string to keep the column as text"
+        )
 
-    def _refusal(self, values: pa.Array, locate: Locate, fault: str) -> InvalidArgument:
-        """Name the first value that leaves the column no type but text."""
-        kinds = [kind for kind in self._types if not _is_text(kind)]
+    def _first_misfit(self, values: pa.Array, before: pa.DataType | None = None) -> pa.Array:
+        """Return the first value that leaves the column none of its types ahead of `before`."""
+        kinds = list(takewhile(lambda kind: kind != before, self._types))
 
         def is_ruled_out(last: int) -> bool:
             return not any(self._fits(values[: last + 1], kind) for kind in kinds)
 
-        value = values[bisect_left(range(len(values)), True, key=is_ruled_out)].as_py()
-        return InvalidArgument(f"{locate(self._name, value)}: {shown(value)} {fault}")
+        return values.slice(bisect_left(range(len(values)), True, key=is_ruled_out), 1)
+
+    def _cite(self, value: pa.Array, locate: Locate) -> str:
+        text = value[0].as_py()
+        return f"{locate(self._name, text)}: {shown(text)}"
 
 
 def _values(cells: pa.Array) -> pa.Array:

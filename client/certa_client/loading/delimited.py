@@ -66,7 +66,7 @@ class DelimitedFile(TextFile):
                 with connect(memory_limit=f"{limit}MiB") as connection:
                     rows = connection.read_csv(
                         copy,
-                        columns={f"c{n}": "VARCHAR" for n in range(len(self._header.cells))},
+                        columns={f"c{n}": "VARCHAR" for n in range(len(self._header.cells) + 1)},
                         delimiter=self.delimiter,
                         quotechar=self._load.files.quote,
                         escapechar=self._load.files.quote,
@@ -78,7 +78,7 @@ class DelimitedFile(TextFile):
                         buffer_size=_MAX_ROW_BYTES,
                         # The parallel reader guesses where rows start, even within quotes.
                         parallel=False,
-                        # For blank rows, which have any number of cells.
+                        # Blank rows are short, and a spare column takes a delimiter at the end.
                         null_padding=True,
                         na_values=[_END],
                     )
@@ -98,8 +98,8 @@ class DelimitedFile(TextFile):
         if all(column.null_count for column in cells):
             is_filled = reduce(pc.or_, (column.is_valid() for column in cells))
             batch, cells = batch.filter(is_filled), [column.filter(is_filled) for column in cells]
-        if batch.columns[-1].null_count:
-            raise self._refusal("a row has too few fields")
+        if batch.columns[-2].null_count or cells.pop().null_count < len(batch):
+            raise self._refusal("a row has too few or too many fields")
         for place in sorted(set(range(len(cells))) - set(self._places.values())):
             if cells[place].null_count < len(batch):
                 raise InvalidArgument(
@@ -122,7 +122,8 @@ class DelimitedFile(TextFile):
         width, line = len(self._header.cells), self._header.last_line + 1
         try:
             for row in self._rows(strict=True):
-                if len(row.cells) > width or (row.filled and len(row.cells) < width):
+                is_long = len(row.cells) > width + 1 or "".join(row.cells[width:]).strip()
+                if is_long or (row.filled and len(row.cells) < width):
                     return InvalidArgument(
                         f"{self.path}, line {line}: the row has {counted(len(row.cells), 'field')}"
                         f", but the header on line {self._header.first_line} has {width}; correct "

@@ -7,7 +7,7 @@ regular, and so drops the top of a file that has one bad row.
 import csv
 import re
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import islice, takewhile
 from tempfile import NamedTemporaryFile
 from typing import NamedTuple
 
@@ -92,13 +92,16 @@ def find_header(head: list[str], load: Load) -> Row:
             break
     if not rows:
         raise InvalidArgument("the file is empty; it needs at least a header")
-    top, wide = rows[0], next((row for row in rows if row.is_wide), rows[0])
-    if wide is top or wide.heads_typed_values:
+    above = list(takewhile(lambda row: not row.is_wide, rows))
+    wide = rows[len(above)] if len(above) < len(rows) else None
+    if wide and (not above or wide.heads_typed_values):
         return wide
-    if folded(top.cells[0]) in known:
+    # What is left has one column, or text alone below a title.
+    top = next((row for row in above if folded(row.cells[0]) in known), above[0])
+    if not wide or folded(top.cells[0]) in known:
         return top
-    above = rows[rows.index(wide) - 1]
-    if len(above.cells) > 1 or above.last_line + 1 < wide.first_line:
+    is_set_apart = len(above[-1].cells) > 1 or above[-1].last_line + 1 < wide.first_line
+    if is_set_apart or wide.delimiter == "\t":
         return wide
     # Prose has a space after its commas.
     if f"{wide.delimiter} " in head[wide.first_line - 1]:
