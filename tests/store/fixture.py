@@ -9,11 +9,12 @@ import shutil
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import pyarrow as pa
 
 from certa_client import TextIndex, VectorIndex, connect
-from certa_core.store import maintenance
+from certa_core.store import maintenance, rowfile
 
 WORDS = [
     "copper",
@@ -43,6 +44,7 @@ SCHEMA = pa.schema(
 )
 LOADED_ROWS = 5_000
 NOTES = [{"name": "alpha", "text": "first note"}, {"name": "βeta", "text": "second note"}]
+LOG = [{"id": key, "line": f"{key:120}"} for key in range(2_200)]
 
 
 def row(key, variant=0):
@@ -62,6 +64,15 @@ def live_rows():
     return [one | {"year": 2020 if one["id"] == 9 else None} for one in rows]
 
 
+def make_log(folder):
+    """Its one large segment keeps an earlier file, and its last row is in the manifest."""
+    with connect(folder) as db, mock.patch.object(rowfile, "_MOST_BATCH_ROWS", 256):
+        log = db.create_collection("log", LOG[:2_100], key="id")
+        log.upsert(LOG[2_100:-1])
+        log.optimize()
+        log.upsert(LOG[-1:])
+
+
 def make(folder):
     with tempfile.TemporaryDirectory() as scratch:
         with connect(scratch, background_merges=False) as db:
@@ -73,6 +84,7 @@ def make(folder):
             docs.update([{"id": 9, "year": 2020}])
             db.set_alias("live", "docs")
             db.create_collection("notes", NOTES, key="name", indexes=[TextIndex("text")])
+        make_log(scratch)
         maintenance.backup(scratch, folder)
     shutil.rmtree(folder / "staging")
     (folder / "changes").unlink()

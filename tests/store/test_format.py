@@ -7,7 +7,7 @@ import pytest
 
 from certa_client import Match, Nearest, Phrase
 from tests.store import fixture
-from tests.store.support import assert_sound, contents, files_in
+from tests.store.support import assert_sound, contents, engine_of, files_in
 
 KINDS = {"catalog", "spare", "manifest", "definition", "arrow", "checksums", "index", "live"}
 
@@ -25,6 +25,10 @@ def test_a_folder_of_each_format_opens_whole(open_db, folder, tmp_path, made):
     assert [index.index for index in docs.describe().indexes] == fixture.INDEXES
     assert [{"id": key} | row for key, row in contents(docs).items()] == rows
     assert db.collection("notes").search("second").keys.tolist() == ["βeta"]
+    assert db.collection("log").scan().read_all().to_pylist() == fixture.LOG
+    large, small = engine_of(db)._database.collection("log").snapshot().manifest.segments
+    assert large.rows.earlier
+    assert small.rows.inline
 
     table = pa.Table.from_pylist(rows, fixture.SCHEMA)
     fresh = open_db(tmp_path / "fresh").create_collection(

@@ -10,7 +10,7 @@ from certa_client import (
     TextIndex,
     VectorIndex,
 )
-from tests.store.support import contents, found, passages
+from tests.store.support import assert_sound, contents, files_in, found, passages, wait_for_merges
 
 TEXT = [TextIndex("text")]
 # One is made under the lock with other small writes, and one apart from it.
@@ -152,3 +152,17 @@ def test_a_column_that_only_later_rows_have_can_be_indexed(db, name):
         assert found(docs, "late") == docs.search(Nearest([0, 0], "vector")).keys.tolist() == [2]
         docs.optimize()
     assert contents(docs)[1] == {"text": None, "vector": None}
+
+
+def test_most_small_writes_store_only_a_manifest_which_stays_small(open_db, folder):
+    docs = open_db(background_merges=True).create_collection("docs", passages([0]), key="id")
+    expected = contents(docs)
+    for key in range(1, 200):
+        (row,) = passages([key % 150], words=40 * (key % 7), seed=key).to_pylist()
+        docs.upsert([row])
+        expected[row.pop("id")] = row
+    wait_for_merges()
+    assert len(files_in(folder, "*.arrow")) < 30
+    assert max(path.stat().st_size for path in files_in(folder, "*.manifest")) < 48 << 10
+    assert contents(docs) == contents(open_db().collection("docs")) == expected
+    assert_sound(folder)

@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 
@@ -13,6 +13,7 @@ from certa_core.store.container import damaged
 from certa_core.store.draft import Draft
 from certa_core.store.log import Record
 from certa_core.store.manifest import manifest_log
+from certa_core.store.segment import Member
 from certa_core.store.snapshot import Snapshot, open_snapshot
 from certa_core.store.storage import CHANGE_SLOTS, Storage, reporting_failures
 from certa_core.store.workspace import Workspace
@@ -105,7 +106,7 @@ class Collection:
                 record = draft.publish(self.id) if draft.is_changed else base.record
                 # The write is durable. If it cannot be opened, that is for readers to report.
                 with self._opening, suppress(CertaError, OSError):
-                    seen = self._install(record)
+                    seen = self._install(record, draft.inline_members)
             except (OSError, DataLoss):
                 with suppress(OSError):
                     self._check_not_dropped()
@@ -162,11 +163,13 @@ class Collection:
                 self._check_not_dropped()
                 raise
 
-    def _install(self, record: Record) -> Snapshot:
+    def _install(self, record: Record, written: Sequence[Member] = ()) -> Snapshot:
         previous = self.latest
         if previous is not None and previous.record == record:
             return previous
-        self.latest = latest = open_snapshot(self.log, self.id, record, self._cache, previous)
+        self.latest = latest = open_snapshot(
+            self.log, self.id, record, self._cache, previous, written
+        )
         if previous is not None and previous.definition is not latest.definition:
             kept = latest.definition.index_ids.values()
             self._cache.discard(set(previous.definition.index_ids.values()).difference(kept))

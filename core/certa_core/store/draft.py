@@ -55,6 +55,10 @@ class Draft:
             or any(self.members.get(old.segment.id) is not old for old in base.members)
         )
 
+    @property
+    def inline_members(self) -> list[Member]:
+        return [member for member in self.members.values() if member.segment.rows.entry.inline]
+
     def widen(self, written: pa.Schema) -> None:
         """Take in the columns that a write adds."""
         schema = join_schemas(self.definition.schema, written)
@@ -130,9 +134,10 @@ class Draft:
             if not name.startswith(folder)
         }
         workspace.call.check()
-        workspace.hand_over(renames)
+        if renames:
+            workspace.hand_over(renames)
         log = manifest_log(workspace.storage, collection_id)
-        meta = encode_manifest(manifest, lambda name: renames.get(name, name))
+        meta = encode_manifest(manifest, renames)
         try:
             record = log.append(version, meta)
         except BaseException:

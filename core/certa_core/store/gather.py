@@ -18,6 +18,8 @@ def gather(
     The result has every column that one of the batches it drew on has.
     """
     ascending = len(rows) == 1 or bool((rows[1:] > rows[:-1]).all())
+    if len(starts) == 1 and not ascending:
+        return batch_at(0).take(rows)
     order = None if ascending else np.argsort(rows)
     ordered = rows if order is None else rows[order]
     bounds = [*ordered.searchsorted(starts).tolist(), len(rows)]

@@ -17,7 +17,7 @@ from certa_core.store.keys import ROW_ID, contiguous
 from certa_core.store.load import numbered
 from certa_core.store.segment import Member
 from certa_core.store.staging import stage_rows
-from certa_core.store.tiers import absorbable
+from certa_core.store.tiers import absorbable, suits_manifest
 from certa_core.store.update import completed
 from certa_core.store.workspace import Workspace
 from certa_model.call import Call
@@ -75,9 +75,12 @@ class Group:
             batch = join_batches(segment.rows.batches())
             live = deletions.live is None
             batches.append(batch if live else batch.take(deletions.live_rows(len(batch))))
-        staged = stage_rows(draft.workspace, draft.definition, batches + self._rows)
-        for segment, _ in absorbed:
-            del draft.members[segment.id]
+        rows = join_batches(batches + self._rows)
+        gone = {member.segment.id for member in absorbed}
+        others = {id_: member for id_, member in draft.members.items() if id_ not in gone}
+        inline = self._absorb and suits_manifest(others.values(), len(rows), rows.nbytes)
+        staged = stage_rows(draft.workspace, draft.definition, [rows], inline)
+        draft.members = others
         draft.upsert(Member(staged, no_deletions(staged.row_count)))
         self._rows = []
 

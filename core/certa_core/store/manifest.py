@@ -1,8 +1,8 @@
 """What one version of a collection consists of, and how that is written as JSON."""
 
 import dataclasses
-import posixpath
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from base64 import b64decode, b64encode
+from collections.abc import Iterator, Mapping, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -54,9 +54,11 @@ class RowsEntry(NamedTuple):
     checksums: StoredFile | None
     # These hold the rows that come before those of the segment's own file.
     earlier: tuple[EarlierFile, ...] = ()
+    # What the file would hold, if the manifest holds it instead. The name is then empty.
+    inline: bytes | None = None
 
     def files(self) -> Iterator[tuple[str, int]]:
-        parts: list[EarlierFile | RowsEntry] = [*self.earlier, self]
+        parts: list[EarlierFile | RowsEntry] = [] if self.inline else [*self.earlier, self]
         for part in parts:
             yield part.name, part.size
             if part.checksums is not None:
@@ -104,37 +106,36 @@ def manifest_log(storage: Storage, collection_id: str) -> Log:
     return Log(storage, f"{collection_folder(collection_id)}/manifests", "manifest")
 
 
-def encode_manifest(manifest: Manifest, lasting_name: Callable[[str], str]) -> dict[str, Any]:
-    def encode_file(file: StoredFile | None) -> tuple[str, int, str] | None:
-        return file and (posixpath.basename(lasting_name(file.name)), file.size, file.checksum)
+def encode_manifest(manifest: Manifest, renames: Mapping[str, str]) -> dict[str, Any]:
+    def encode_file(file: Any) -> tuple[str, int, Any] | None:
+        return file and (renames.get(file[0], file[0]).rpartition("/")[2], file[1], file[2])
 
-    def encode_earlier(file: EarlierFile) -> tuple[Any, ...]:
-        return (
-            posixpath.basename(file.name),
-            file.size,
-            encode_file(file.checksums),
-            file.batch_count,
-        )
-
-    segments = [
-        {
+    def encode_segment(entry: SegmentEntry) -> dict[str, Any]:
+        rows, indexes, deletions = entry
+        fields = {
             "id": rows.id,
             "row_count": rows.row_count,
             "value_bytes": rows.value_bytes,
             "text_bytes": rows.text_bytes,
-            "rows": (posixpath.basename(lasting_name(rows.name)), rows.size, rows.checksum),
+            "rows": encode_file((rows.name, rows.size, rows.checksum)),
             "checksums": encode_file(rows.checksums),
-            **({"earlier": list(map(encode_earlier, rows.earlier))} if rows.earlier else {}),
             "indexes": {index_id: encode_file(file) for index_id, file in indexes.items()},
             "live": encode_file(deletions.bitmap),
             "deleted": deletions.recent,
         }
-        for rows, indexes, deletions in manifest.segments
-    ]
+        if rows.earlier:
+            fields["earlier"] = [
+                (encode_file((name, size, None)), encode_file(checksums), batch_count)
+                for name, size, checksums, batch_count in rows.earlier
+            ]
+        if rows.inline:
+            fields["inline"] = b64encode(rows.inline).decode()
+        return fields
+
     return {
         "definition": encode_file(manifest.definition),
         "next_row_id": manifest.next_row_id,
-        "segments": segments,
+        "segments": list(map(encode_segment, manifest.segments)),
     }
 
 
@@ -143,29 +144,28 @@ def decode_manifest(meta: Mapping[str, Any], collection_id: str) -> Manifest:
 
     def decode_file(fields: Sequence[Any]) -> StoredFile:
         # Only the last part counts, so that no manifest can name a file outside its collection.
-        return StoredFile(f"{folder}/{fields[0].rpartition('/')[2]}", fields[1], fields[2])
+        name = fields[0].rpartition("/")[2]
+        return StoredFile(name and f"{folder}/{name}", fields[1], fields[2])
 
-    def decode_earlier(fields: Sequence[Any]) -> EarlierFile:
-        return EarlierFile(*decode_file(fields)[:2], decode_file(fields[2]), fields[3])
-
-    segments = [
-        SegmentEntry(
-            RowsEntry(
-                segment["id"],
-                segment["row_count"],
-                segment["value_bytes"],
-                segment["text_bytes"],
-                *decode_file(segment["rows"]),
-                segment["checksums"] and decode_file(segment["checksums"]),
-                tuple(map(decode_earlier, segment.get("earlier", ()))),
+    def decode_segment(fields: Mapping[str, Any]) -> SegmentEntry:
+        rows = RowsEntry(
+            fields["id"],
+            fields["row_count"],
+            fields["value_bytes"],
+            fields["text_bytes"],
+            *decode_file(fields["rows"]),
+            fields["checksums"] and decode_file(fields["checksums"]),
+            tuple(
+                EarlierFile(*decode_file(file)[:2], decode_file(checksums), batch_count)
+                for file, checksums, batch_count in fields.get("earlier", ())
             ),
-            {index_id: file and decode_file(file) for index_id, file in segment["indexes"].items()},
-            DeletionsEntry(
-                segment["live"] and decode_file(segment["live"]), tuple(segment["deleted"])
-            ),
+            b64decode(fields["inline"]) if "inline" in fields else None,
         )
-        for segment in meta["segments"]
-    ]
+        indexes = {key: file and decode_file(file) for key, file in fields["indexes"].items()}
+        bitmap = fields["live"] and decode_file(fields["live"])
+        return SegmentEntry(rows, indexes, DeletionsEntry(bitmap, tuple(fields["deleted"])))
+
+    segments = list(map(decode_segment, meta["segments"]))
     return Manifest(decode_file(meta["definition"]), meta["next_row_id"], segments)
 
 

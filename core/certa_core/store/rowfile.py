@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from certa_core.store import container
-from certa_core.store.container import FORMAT_VERSION, StoredFile, check_version, damaged
+from certa_core.store.container import FORMAT_VERSION, check_version, damaged
 from certa_core.store.gather import gather
 from certa_core.store.keys import contiguous, kernel_keys
 from certa_core.store.manifest import EarlierFile, RowsEntry
@@ -41,13 +41,10 @@ class StoredRows:
     def __init__(self, storage: Storage, entry: RowsEntry, key: str, kept: Kept = ()) -> None:
         """`kept` is for whoever has the entry's earlier files open already."""
         self.entry = entry
-        kept = kept or [
-            (_File(storage, name, size, None, checksums), count)
-            for name, size, checksums, count in entry.earlier
-        ]
+        kept = kept or [(_File(storage, file), file.batch_count) for file in entry.earlier]
         # Each batch, with its file. Only the structure of these is verified.
         self._batches = [(file, batch) for file, count in kept for batch in file.batches[:count]]
-        file = _File(storage, entry.name, entry.size, entry.checksum, entry.checksums)
+        file = _File(storage, entry)
         self._batches += [(file, batch) for batch in file.batches]
         self._batch_rows = len(self._batches[0][1])
         self.schema: pa.Schema = file.batches[0].schema
@@ -101,28 +98,22 @@ class StoredRows:
 
 
 class _File:
-    def __init__(
-        self,
-        storage: Storage,
-        name: str,
-        size: int,
-        checksum: str | None,
-        checksums: StoredFile | None,
-    ) -> None:
-        self.name, self.size, self.checksums = name, size, checksums
+    def __init__(self, storage: Storage, entry: RowsEntry | EarlierFile) -> None:
+        self.name, self.size, self.checksums = entry.name, entry.size, entry.checksums
         self._storage = storage
-        # Mapped now, so that a snapshot can read its rows for as long as it is held.
-        self._content = container.map_file(storage, name, size)
         self._verified: set[int] = set()
-        if checksums is None:
-            self._sums, structure = np.array([int(checksum or "0", 16)], np.uint64), [0]
+        self._sums: Sequence[int]
+        structure: Sequence[int]
+        if isinstance(entry, RowsEntry) and entry.inline:
+            # The manifest's own checksum has covered it.
+            self._content, self._sums, structure = pa.py_buffer(entry.inline), [], []
         else:
-            content = container.map_verified(storage, checksums)
-            _, arrays = container.decode(storage, checksums.name, "checksums", content)
-            self._sums, structure = arrays["blocks"], arrays["structure"].tolist()
+            # Mapped now, so that a snapshot can read its rows for as long as it is held.
+            self._content = container.map_file(storage, entry.name, entry.size)
+            self._sums, structure = _read_checksums(storage, entry)
         self._verify(structure)
         reader = pa.ipc.open_file(self._content)
-        check_version(storage, name, int(reader.schema.metadata[_VERSION_KEY]))
+        check_version(storage, entry.name, int(reader.schema.metadata[_VERSION_KEY]))
         self.batches = [batch.replace_schema_metadata() for batch in _read_batches(reader)]
 
     def as_earlier(self, batch_count: int) -> EarlierFile:
@@ -144,7 +135,7 @@ class _File:
             if block in self._verified:
                 continue
             start = block * BLOCK_BYTES
-            if xxh3_64_intdigest(content[start : start + BLOCK_BYTES]) != self._sums.item(block):
+            if xxh3_64_intdigest(content[start : start + BLOCK_BYTES]) != self._sums[block]:
                 fault = f"the checksum of the block at byte {start:,} does not match"
                 raise damaged(self._storage, self.name, fault)
             self._verified.add(block)
@@ -157,40 +148,54 @@ def batch_rows(row_count: int, value_bytes: int) -> int:
 
 
 def write_rows(
-    workspace: Workspace,
-    schema: pa.Schema,
-    batches: Iterable[pa.RecordBatch],
-    kept: Kept = (),
+    workspace: Workspace, schema: pa.Schema, batches: Iterable[pa.RecordBatch], kept: Kept = ()
 ) -> RowsEntry:
     """Write at least one row, in key order and in batches of `batch_rows`."""
+    with workspace.new_file("arrow") as (name, file):
+        entry = _write(file, schema, batches, kept)
+    content = workspace.storage.map(name)
+    entry = entry._replace(name=name, size=content.size)
+    if content.size <= BLOCK_BYTES:
+        return entry._replace(checksum=container.checksum(content))
+    return entry._replace(checksums=workspace.write("checksums", {}, _checksums(content)))
+
+
+def inline_rows(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> RowsEntry:
+    """Return an entry that holds the rows itself."""
+    sink = pa.BufferOutputStream()
+    entry = _write(sink, schema, batches, ())
+    content = sink.getvalue().to_pybytes()
+    return entry._replace(size=len(content), inline=content)
+
+
+def _write(
+    sink: Any, schema: pa.Schema, batches: Iterable[pa.RecordBatch], kept: Kept
+) -> RowsEntry:
+    """Return an entry that does not yet say where the rows went."""
     sizes = [_sizes(batch) for file, count in kept for batch in file.batches[:count]]
     vectors = [is_vector(field.type) for field in schema]
-    stored_schema = schema.with_metadata({_VERSION_KEY: str(FORMAT_VERSION)})
-    with workspace.new_file("arrow") as (name, file), pa.ipc.new_file(file, stored_schema) as out:
+    with pa.ipc.new_file(sink, schema.with_metadata({_VERSION_KEY: str(FORMAT_VERSION)})) as out:
         for batch in batches:
             out.write_batch(zero_missing_vectors(batch) if any(vectors) else batch)
             sizes.append(_sizes(batch))
-    count, *column_bytes = map(sum, zip(*sizes, strict=True))
-    content = workspace.storage.map(name)
-    whole = content.size <= BLOCK_BYTES
-    return RowsEntry(
-        id=new_id(),
-        row_count=count,
-        value_bytes=sum(column_bytes),
-        text_bytes=max(
-            size for size, vector in zip(column_bytes, vectors, strict=True) if not vector
-        ),
-        name=name,
-        size=content.size,
-        checksum=container.checksum(content) if whole else None,
-        checksums=None if whole else workspace.write("checksums", {}, _checksums(content)),
-        earlier=tuple(file.as_earlier(count) for file, count in kept),
-    )
+    row_count, *columns = map(sum, zip(*sizes, strict=True))
+    text_bytes = max(size for size, vector in zip(columns, vectors, strict=True) if not vector)
+    earlier = tuple(file.as_earlier(count) for file, count in kept)
+    return RowsEntry(new_id(), row_count, sum(columns), text_bytes, "", 0, None, None, earlier)
 
 
 def _sizes(batch: pa.RecordBatch) -> list[int]:
     """Return the count of rows, and then the bytes of each column."""
     return [len(batch), *(column.nbytes for column in batch.columns)]
+
+
+def _read_checksums(storage: Storage, entry: Any) -> tuple[Sequence[int], Sequence[int]]:
+    """Return each block's checksum, and the numbers of the blocks that hold the structure."""
+    if entry.checksums is None:
+        return [int(entry.checksum, 16)], [0]
+    content = container.map_verified(storage, entry.checksums)
+    _, arrays = container.decode(storage, entry.checksums.name, "checksums", content)
+    return arrays["blocks"].tolist(), arrays["structure"].tolist()
 
 
 def _checksums(content: pa.Buffer) -> dict[str, NDArray[Any]]:

@@ -154,7 +154,7 @@ class Segment:
 
     def _check_not_removed(self) -> None:
         with reporting_failures(self._storage.location):
-            is_stored = self._storage.exists(self.rows.entry.name)
+            is_stored = self.rows.entry.inline or self._storage.exists(self.rows.entry.name)
         if not is_stored:
             raise FailedPrecondition(
                 "the version of the collection that this call began with was dropped or has "

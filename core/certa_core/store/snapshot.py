@@ -77,16 +77,26 @@ class Snapshot:
 
 
 def open_snapshot(
-    log: Log, collection_id: str, record: Record, cache: Cache, other: Snapshot | None
+    log: Log,
+    collection_id: str,
+    record: Record,
+    cache: Cache,
+    other: Snapshot | None,
+    written: Iterable[Member] = (),
 ) -> Snapshot:
-    """Open a version, sharing with `other` all that they have in common."""
+    """Open a version, sharing with `other` all that they have in common.
+
+    `written` are new members that its writer has open, and that have no file to be renamed.
+    """
     storage = log.storage
     manifest = decode_manifest(log.decode(record), collection_id)
     if other is not None and other.manifest.definition == manifest.definition:
         definition = other.definition
     else:
         definition = read_definition(storage, manifest.definition)
-    members = open_members(storage, manifest.segments, definition, other.members if other else ())
+    members = open_members(
+        storage, manifest.segments, definition, [*written, *(other.members if other else ())]
+    )
     return Snapshot(collection_id, record, manifest, definition, members, cache)
 
 

@@ -10,17 +10,20 @@ from certa_core.snapshot import MergeSource
 from certa_core.store.gather import batch_starts, gather, with_schema
 from certa_core.store.keys import contiguous, key_order
 from certa_core.store.manifest import Definition
-from certa_core.store.rowfile import Kept, StoredRows, batch_rows, write_rows
+from certa_core.store.rowfile import Kept, StoredRows, batch_rows, inline_rows, write_rows
 from certa_core.store.segment import Segment
 from certa_core.store.workspace import Workspace
 
 
 def stage_rows(
-    workspace: Workspace, definition: Definition, batches: Sequence[pa.RecordBatch]
+    workspace: Workspace,
+    definition: Definition,
+    batches: Sequence[pa.RecordBatch],
+    inline: bool = False,
 ) -> Segment:
     """Write conformed rows as a segment with no indexes. Of rows with one key, the last counts."""
     keys = contiguous([batch.column(definition.key) for batch in batches])
-    return stage_in_order(workspace, definition, batches, key_order(keys))
+    return stage_in_order(workspace, definition, batches, key_order(keys), inline=inline)
 
 
 def stage_in_order(
@@ -29,6 +32,7 @@ def stage_in_order(
     batches: Sequence[pa.RecordBatch],
     order: NDArray[np.int64],
     keep: Callable[[pa.Schema, int], Kept] = lambda schema, step: (),
+    inline: bool = False,
 ) -> Segment:
     """Write the rows at these positions of the batches laid end to end.
 
@@ -47,7 +51,10 @@ def stage_in_order(
             rows = order[start : start + step]
             yield with_schema(gather(batches.__getitem__, starts, rows), schema)
 
-    storage, entry = workspace.storage, write_rows(workspace, schema, ordered(), kept)
+    entry = (
+        inline_rows(schema, ordered()) if inline else write_rows(workspace, schema, ordered(), kept)
+    )
+    storage = workspace.storage
     return Segment(storage, StoredRows(storage, entry, definition.key, kept), definition, {})
 
 

@@ -32,6 +32,12 @@ def absorbable(members: Iterable[Member], written_bytes: int) -> list[Member]:
     return chosen
 
 
+def suits_manifest(members: Iterable[Member], row_count: int, value_bytes: int) -> bool:
+    """Say whether a new segment should have no file, since the next small write will absorb it."""
+    is_only = not any(member.segment.rows.entry.inline for member in members)
+    return is_only and _will_be_absorbed(row_count, value_bytes)
+
+
 def next_merge(members: Sequence[Member], quick: bool) -> list[Member]:
     """Choose segments to merge in the background, from the small ones or from the rest."""
     tiers = defaultdict[int, list[Member]](list)
@@ -55,9 +61,12 @@ def full_merges(members: Sequence[Member]) -> list[list[Member]]:
 
 
 def _is_open_ended(member: Member) -> bool:
-    size = member.segment.rows.entry.value_bytes
-    few = member.segment.row_count < _ABSORBED_ROWS
-    return size <= (UNSTORED_INDEX_BYTES // 2 if few else _ABSORBED_BYTES)
+    return _will_be_absorbed(member.segment.row_count, member.segment.rows.entry.value_bytes)
+
+
+def _will_be_absorbed(row_count: int, value_bytes: int) -> bool:
+    few = row_count < _ABSORBED_ROWS
+    return value_bytes <= (UNSTORED_INDEX_BYTES // 2 if few else _ABSORBED_BYTES)
 
 
 def _is_wasteful(member: Member) -> bool:

@@ -6,6 +6,7 @@ import numpy as np
 
 from certa_core.store.container import damaged
 from certa_core.store.keys import is_ascending
+from certa_core.store.manifest import manifest_log
 from certa_core.store.segment import Member, OutdatedIndex
 from certa_core.store.snapshot import Snapshot, locate
 from certa_core.store.storage import Storage
@@ -19,7 +20,8 @@ def faults_in(storage: Storage, snapshot: Snapshot, call: Call) -> Iterator[str]
         call.report("checking segments", number, len(snapshot.members))
         try:
             if fault := _fault_in_rows(snapshot, member, sound):
-                raise damaged(storage, member.segment.rows.entry.name, fault)
+                manifest = manifest_log(storage, snapshot.collection_id).name(snapshot.version)
+                raise damaged(storage, member.segment.rows.entry.name or manifest, fault)
             sound.append(member)
         except DataLoss as error:
             yield str(error)
