@@ -1,7 +1,9 @@
 """One process's gRPC server, with its engine."""
 
+import ctypes
 import gc
 import os
+import platform
 import sys
 import time
 from collections.abc import Callable
@@ -10,7 +12,6 @@ from functools import partial
 from typing import Any
 
 import grpc
-import pyarrow as pa
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
@@ -97,9 +98,7 @@ class Worker:
             self.engine.warm_up()
         for name in self._settings.prewarm:
             self.engine.prewarm(name)
-        # Loading kernels leaves garbage. Releasing it is malloc_trim, where the system has that.
-        gc.collect()
-        pa.system_memory_pool().release_unused()
+        _release_garbage()
         self._set_serving(True)
 
     def publish_figures(self) -> None:
@@ -169,6 +168,13 @@ class Worker:
         gate.add_unary("DeleteIndex", self._writes, writes.drop_index)
         gate.add_unary("DeleteCollection", self._writes, writes.drop_collection)
         gate.add_unary("SetAlias", self._writes, writes.set_alias)
+
+
+def _release_garbage() -> None:
+    """Imports and loading kernels leave gaps in the heap, which glibc keeps unless it is told."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _engine_maker(settings: Settings) -> Callable[..., Engine]:
