@@ -22,6 +22,7 @@ from certa_model.results import Results
 from certa_model.service import Service
 
 BATCH = 1_000
+EXAMPLE = Path(__file__).parents[1] / "examples" / "products.csv"
 TEXT_FLAGS = ["--key", "id", "--text", "title", "--text", "body"]
 
 
@@ -55,8 +56,7 @@ def overhead() -> None:
 
 def start_up() -> None:
     with TemporaryDirectory() as scratch, running_server(Path(scratch) / "data") as server:
-        rows = Path(__file__).parents[1] / "examples" / "products.csv"
-        run("load", "shop", rows, "--target", server.target)
+        run("load", "shop", EXAMPLE, "--target", server.target)
         commands = [
             "search shop kettle",
             "search shop kettle --json",
@@ -64,7 +64,10 @@ def start_up() -> None:
             "describe shop",
         ]
         where = "--target", server.target
-        seconds = abba({line: timed(partial(run, *line.split(), *where)) for line in commands})
+        work = {line: timed(partial(run, *line.split(), *where)) for line in commands}
+        for warm_up in work.values():
+            warm_up()
+        seconds = abba(work)
     print_table("A whole command, against a server", ["certa", "seconds"], seconds.items())
     print_target("the slowest", max(seconds.values()), at_most=0.5, unit=" s")
 
@@ -84,6 +87,7 @@ def loading() -> None:
             name: (path, folder) for name, path in files.items()
         }
         loads["Parquet over gRPC"] = files["Parquet"], server.target
+        run("load", "warm", EXAMPLE, "--target", folder)
         runs: dict[str, list[tuple[float, int]]] = {name: [] for name in loads}
         for number, name in enumerate([*loads, *reversed(loads)]):
             path, target = loads[name]
@@ -124,6 +128,9 @@ def main(names: Sequence[str]) -> None:
     if not set(names) <= sections.keys():
         raise SystemExit(f"the sections are {', '.join(sections)}")
     print(hardware())
+    # pip compiles what it installs, and without that every command would compile its imports.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    os.environ["PYTHONPYCACHEPREFIX"] = str(DATA / "bytecode")
     for name in names or sections:
         sections[name]()
 
