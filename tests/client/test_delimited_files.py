@@ -215,12 +215,13 @@ def test_a_title_may_stand_above_one_column(load):
     assert load("Notes\n\ntext\na, b\n", key="text") == [{"text": "a, b"}]
 
 
-def test_what_may_be_a_title_or_a_lone_column_is_not_guessed(load):
-    content = "tags\nred,blue\ngreen,black\n"
+@pytest.mark.parametrize("tags", [["red,blue", "green,black"], ["red, blue", "size, 3"]])
+def test_what_may_be_a_title_or_a_lone_column_is_not_guessed(load, tags):
+    content = "\n".join(["tags", *tags])
     with pytest.raises(InvalidArgument, match="--skip-rows 1 for a title, or --skip-rows 0"):
         load(content, key=None)
     rows = load(content, key=None, skip_rows=0)
-    assert [row["tags"] for row in rows] == ["red,blue", "green,black"]
+    assert [row["tags"] for row in rows] == tags
 
 
 @pytest.mark.parametrize("title", ["Stock\n", "Stock\n\n", "Stock;\n", "Stock\nMarch\n"])

@@ -92,19 +92,25 @@ def find_header(head: list[str], load: Load) -> Row:
             break
     if not rows:
         raise InvalidArgument("the file is empty; it needs at least a header")
+    return rows[0] if rows[0].is_wide else _title_or_column(rows, known, head)
+
+
+def _title_or_column(rows: list[Row], known: set[str], head: list[str]) -> Row:
+    """A first row of one cell is a title, or else the name of the only column."""
     above = list(takewhile(lambda row: not row.is_wide, rows))
-    wide = rows[len(above)] if len(above) < len(rows) else None
-    if wide and (not above or wide.heads_typed_values):
-        return wide
-    # What is left has one column, or text alone below a title.
     top = next((row for row in above if folded(row.cells[0]) in known), above[0])
-    if not wide or folded(top.cells[0]) in known:
+    if len(above) == len(rows):
         return top
+    wide = rows[len(above)]
+    is_prose = f"{wide.delimiter} " in head[wide.first_line - 1]
     is_set_apart = len(above[-1].cells) > 1 or above[-1].last_line + 1 < wide.first_line
+    if wide.heads_typed_values and not is_prose:
+        return wide
+    if folded(top.cells[0]) in known:
+        return top
     if is_set_apart or wide.delimiter == "\t":
         return wide
-    # Prose has a space after its commas.
-    if f"{wide.delimiter} " in head[wide.first_line - 1]:
+    if is_prose and not wide.heads_typed_values:
         return top
     raise InvalidArgument(
         f"line {top.first_line} may be a title or the name of the only column; pass --skip-rows "
