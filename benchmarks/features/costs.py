@@ -20,9 +20,11 @@ from benchmarks.text.corpora import Corpus
 from benchmarks.text.run import Run
 from benchmarks.timing import abba, one_core, timed
 from certa_client import Boost, Collection, Hybrid, Match, MultiMatch, Nearest
-from certa_model.cursor import DEFAULT_HYBRID_DEPTH
+from certa_model.cursor import DEFAULT_HYBRID_DEPTH, DEFAULT_NEAREST_DEPTH
 
 _QUERIES = 100
+_PAGES = 2, 10, 50
+_RANKED_AGAIN = "Nearest, ranked again for a later page on another worker"
 _rng = random.Random(42)
 # Takes the number of a query, and does one call's work.
 Work = Callable[[int], object]
@@ -46,8 +48,7 @@ def text_features(run: Run, corpus: Corpus) -> None:
             "title and body fetched": given(select=["title", "body"]),
             "fetched and highlighted": given(select=["title", "body"], highlight=["body"]),
             "explained": given(explain=True),
-            "page 2, which reads ahead": _page(docs, plain, 2),
-            "page 10": _page(docs, plain, 10),
+            **{f"page {number}": _page(docs, plain, number) for number in _PAGES},
             "exact total": given(total=True),
             "facet on source": given(facets=["source"]),
             "sorted by price": given(sort="price"),
@@ -69,7 +70,8 @@ def text_features(run: Run, corpus: Corpus) -> None:
     )
     base = "keys and scores"
     _print_ratio("fetching and highlighting", micros, "fetched and highlighted", base, 2)
-    _print_ratio("page 10 over page 1", micros, "page 10", base, 2)
+    for number in _PAGES:
+        _print_ratio(f"page {number} over page 1", micros, f"page {number}", base, 2)
 
 
 def vector_features(run: Run, corpus: Corpus) -> None:
@@ -90,8 +92,7 @@ def vector_features(run: Run, corpus: Corpus) -> None:
                 name: partial(lambda where, n: search(nearest[n], where=where), where)
                 for name, where in filters.items()
             },
-            "Nearest, 100 deep, as for page 2": lambda n: search(nearest[n], depth=100),
-            "Nearest, 1,000 deep, as for page 11": lambda n: search(nearest[n], depth=1_000),
+            _RANKED_AGAIN: lambda n: [search(nearest[n], k) for k in (10, DEFAULT_NEAREST_DEPTH)],
             "Nearest, page 10": _page(docs, nearest, 10),
             "both legs of a Hybrid": lambda n: [
                 search(leg, DEFAULT_HYBRID_DEPTH) for leg in hybrids[n].queries
@@ -104,6 +105,7 @@ def vector_features(run: Run, corpus: Corpus) -> None:
         _print_ratio(f"{name} over unfiltered", micros, name, "Nearest", 3)
         print_target(f"{name}, recall@10", _recall(docs, vectors, where), at_least=0.95, unit="")
     _print_ratio("Hybrid over its legs", micros, "Hybrid", "both legs of a Hybrid", 1.2)
+    _print_ratio("Nearest, a later page elsewhere over page 1", micros, _RANKED_AGAIN, "Nearest", 2)
     for name in ("Nearest", "Hybrid"):
         _print_ratio(f"{name}, page 10 over page 1", micros, f"{name}, page 10", name, 2)
 

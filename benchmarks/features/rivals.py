@@ -70,13 +70,15 @@ class _Certa(_OneByOne):
         self._collection = collection
 
     def _answer(self, kind: Any, text: str, where: str | None, k: int) -> tuple[Any, Any]:
-        query: Match | Bool = Match(text, "body", kind)
+        query: Match | Bool
         if kind == "and-of-ors":
             must = [Bool(should=[Match(word, "body") for word in half]) for half in _halves(text)]
             query = Bool(must=must, must_not=[Match(_UNWANTED, "body")])
         elif kind == "or-of-ands":
             should = [Bool(must=[Match(word, "body") for word in half]) for half in _halves(text)]
             query = Bool(should=should, must_not=[Match(_UNWANTED, "body")])
+        else:
+            query = Match(text, "body", kind)
         hits = self._collection.search(query, k, where, [])
         return hits.keys, hits.scores
 

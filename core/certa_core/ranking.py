@@ -206,15 +206,16 @@ def finish_ranking(
     offsets = offset_array.tolist()
     if (count := offsets[-1]) < len(scores):
         addresses, keys, scores = addresses[:count], keys[:count], scores[:count]
-    return Ranking(offsets, addresses, typed_keys(snapshot, addresses, keys), scores, certificates)
+    # The tuple's own constructor takes a third of the time, which a small search notices.
+    keys = typed_keys(snapshot, addresses, keys)
+    return tuple.__new__(Ranking, (offsets, addresses, keys, scores, certificates))
 
 
 def typed_keys(
     snapshot: Snapshot, addresses: NDArray[np.int64], values: NDArray[np.int64]
 ) -> NDArray[Any]:
     """Turn the `Keys.values` of some rows into their keys as callers know them."""
-    kind = snapshot.derived.get(_key_kind) or _key_kind(snapshot)
-    if kind == "int64":
+    if (kind := _key_kind(snapshot)) == "int64":
         return values
     if kind == "uint64":
         return values.view(np.uint64) ^ np.uint64(1 << 63)
@@ -225,16 +226,24 @@ def typed_keys(
     return np.asarray(strings.to_numpy(zero_copy_only=False))
 
 
+def has_text_keys(snapshot: Snapshot) -> bool:
+    return _key_kind(snapshot) == "text"
+
+
 def stored_key(snapshot: Snapshot, key: int) -> int:
     """Turn an integer key into its `Keys.values`, or the nearest that there could be."""
-    if (snapshot.derived.get(_key_kind) or _key_kind(snapshot)) == "uint64":
+    if _key_kind(snapshot) == "uint64":
         key -= 1 << 63
-    return key if -(1 << 63) <= key < 1 << 63 else (1 << 63) - 1 if key > 0 else -(1 << 63)
+    return min(max(key, -(1 << 63)), (1 << 63) - 1)
 
 
 def _key_kind(snapshot: Snapshot) -> str:
-    key_type = snapshot.schema.field(snapshot.key).type
-    kind = snapshot.derived[_key_kind] = str(key_type) if pa.types.is_integer(key_type) else "text"
+    kind: str | None = snapshot.derived.get(_key_kind)
+    if kind is None:
+        key_type = snapshot.schema.field(snapshot.key).type
+        kind = snapshot.derived[_key_kind] = (
+            str(key_type) if pa.types.is_integer(key_type) else "text"
+        )
     return kind
 
 

@@ -13,15 +13,15 @@ A cursor grants nothing that the query itself does not, so it is checksummed rat
 import base64
 import dataclasses
 import datetime
-import hashlib
 import struct
 import zlib
 from array import array
 from functools import lru_cache
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+import xxhash
 
 from certa_model import limits
 from certa_model.errors import InvalidArgument
@@ -44,7 +44,8 @@ _FIELDS = {
 }
 
 
-class Cursor(NamedTuple):
+@dataclasses.dataclass(slots=True)
+class Cursor:
     snapshot: str
     fingerprint: bytes
     depth: int
@@ -63,7 +64,8 @@ def make_cursor(results: Results, index: int, query: Query, options: SearchOptio
     if options.after is None:
         digest, (depth, lead) = fingerprint(query, options), first_extent(query, options)
     else:
-        _, digest, depth, lead, _, _ = read_cursor(options.after)
+        before = read_cursor(options.after)
+        digest, depth, lead = before.fingerprint, before.depth, before.lead
     score, key = results.scores.item(end - 1), results.keys.item(end - 1)
     body = _HEAD.pack(digest, depth, lead, score, isinstance(key, str))
     body += f"{results.snapshot}\n{key}".encode()
@@ -90,8 +92,13 @@ def first_extent(query: Query, options: SearchOptions) -> tuple[int, int]:
 
 def fingerprint(query: Query, options: SearchOptions) -> bytes:
     """Digest all that decides a ranking, alike for a request and its copy from the wire."""
-    numbers, texts = array("f"), list[object]()
-    _flatten((query,), texts, numbers)
+    numbers = array("f")
+    texts: list[object] = []
+    if type(query) is Match or type(query) is Phrase:
+        fields = _FIELDS[type(query)](query)
+        texts += str.__str__(fields[0]), _options_digest(fields[1:])
+    else:
+        _flatten((query,), texts, numbers)
     if options.where is not None:
         params = sorted(check_filter(options.where).items())
         texts += options.where.sql, [(name, _plain(value)) for name, value in params]
@@ -99,7 +106,7 @@ def fingerprint(query: Query, options: SearchOptions) -> bytes:
         texts += "sort", options.sort, bool(options.descending)
     if options.group_by is not None:
         texts += "group", options.group_by, int(options.group_size)
-    return hashlib.blake2s(repr(texts).encode() + numbers.tobytes(), digest_size=16).digest()
+    return xxhash.xxh3_128_digest(repr(texts).encode() + numbers.tobytes())
 
 
 def _flatten(values: Any, texts: list[object], numbers: "array[float]") -> None:
@@ -110,9 +117,6 @@ def _flatten(values: Any, texts: list[object], numbers: "array[float]") -> None:
             texts.append(value)
         elif kind is int or kind is float or kind is bool:
             numbers.append(value)
-        elif kind is Match or kind is Phrase:
-            fields = _FIELDS[kind](value)
-            texts += str.__str__(fields[0]), _options_digest(fields[1:])
         elif kind in _FIELDS:
             texts.append(kind.__name__)
             _flatten(_FIELDS[kind](_as_sent(value, numbers)), texts, numbers)
@@ -127,9 +131,10 @@ def _flatten(values: Any, texts: list[object], numbers: "array[float]") -> None:
 
 @lru_cache(maxsize=256)
 def _options_digest(options: tuple[Any, ...]) -> str:
+    """Going through a query's options one by one would take a third as long as its search."""
     numbers, texts = array("f"), list[object]()
     _flatten(options, texts, numbers)
-    return hashlib.blake2s(repr(texts).encode() + numbers.tobytes(), digest_size=8).hexdigest()
+    return xxhash.xxh3_64_hexdigest(repr(texts).encode() + numbers.tobytes())
 
 
 def _as_sent(query: Any, numbers: "array[float]") -> Any:

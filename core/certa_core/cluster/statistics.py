@@ -23,7 +23,7 @@ from certa_core.text.query.binding import bind, line_at, read_words, split_lines
 from certa_core.text.query.clause import Clause, Node
 from certa_core.text.query.near_terms import ALL_TERMS, near_terms
 from certa_core.text.query.planning import Leaf, plan_of_shape
-from certa_core.text.query.prepared import planned_lines, prepare
+from certa_core.text.query.prepared import every_line, prepare
 from certa_model.call import Call
 from certa_model.queries import MultiMatch, TextQuery
 
@@ -65,10 +65,10 @@ def words_of(snapshot: Snapshot, queries: Sequence[TextQuery], call: Call) -> Wo
     """Check and analyse some queries. The snapshot need have no segments."""
     lines = defaultdict[Leaf, list[bytes]](list)
     for query in queries:
-        plan, text = planned_lines(*prepare(snapshot, query, call))
-        if plan is not None:
-            for leaf, line in zip(plan.leaves, text.split(_LINE_END), strict=True):
-                lines[_expansion_of(leaf)].append(line)
+        prepared, texts = prepare(snapshot, query, call)
+        own = every_line(prepared, texts).split(_LINE_END)
+        for leaf, line in zip(prepared.plan.leaves, own, strict=False):
+            lines[_expansion_of(leaf)].append(line)
     return {leaf: _LINE_END.join(each) for leaf, each in lines.items()}
 
 

@@ -4,8 +4,10 @@ Parsing takes longer than a whole search. Most new filters are old ones with oth
 """
 
 import re
+from collections.abc import Callable
 from decimal import Decimal
-from typing import Any
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 from certa_model.errors import InvalidArgument
 
@@ -18,15 +20,27 @@ _TOKEN = re.compile(
     rf"|(?<=[(\[])(?:{_LITERAL})(?:\s*+,\s*+(?:{_LITERAL}))++(?=\s*[)\]])|{_LITERAL})",
     re.DOTALL,
 )
-# Parts a filter at its digits, far sooner than `lift_literals` can. Where those are all of its
-# values, they are also the values of every filter that has the same text between them.
-split_at_digits = re.compile("([0-9][0-9]{0,17})").split
+_TO_ZEROS = bytes.maketrans(b"123456789", b"000000000")
 
 
-def lift_literals(sql: str) -> tuple[str, list[Any]]:
-    """Return `sql` with its i-th value replaced by the string `'i'`, and the values."""
+class Lifted(NamedTuple):
+    # The filter with its i-th value replaced by the string `'i'`.
+    shape: str
+    # Where each value stands in the filter, and how to read them.
+    places: list[slice]
+    read: Callable[[str], Any]
+    # Whether those hold all of its digits. Every filter of its `stencil` then lifts alike.
+    fits_stencil: bool
+
+
+def stencil(sql: str) -> bytes:
+    """Return what is the same for filters that differ only in some digits."""
+    return sql.encode().translate(_TO_ZEROS)
+
+
+def lift_literals(sql: str) -> Lifted:
     parts = _TOKEN.split(sql)
-    values: list[Any] = []
+    ends, places = list(accumulate(map(len, parts))), list[slice]()
     for at in range(1, len(parts), 2):
         token = parts[at]
         if token[0] == "`":
@@ -36,15 +50,26 @@ def lift_literals(sql: str) -> tuple[str, list[Any]]:
         elif token[0] == "/" or token[:2] == "--":
             parts[at] = " "
         elif token[0] != '"':
-            parts[at] = f"'{len(values)}'"
-            run = _ONE_LITERAL.findall(token) if "," in token else (token,)
-            values.append(_value(run[0]) if len(run) == 1 else list(map(_value, run)))
-    return "".join(parts), values
+            parts[at] = f"'{len(places)}'"
+            places.append(slice(ends[at - 1], ends[at]))
+    tokens = [sql[place] for place in places]
+    read = int if all(map(_is_integer, tokens)) else _token_value
+    fits = stencil(sql).count(b"0") == stencil("".join(tokens)).count(b"0")
+    return Lifted("".join(parts), places, read, fits)
+
+
+def _is_integer(literal: str) -> bool:
+    return len(literal) < 20 and literal.lstrip("-").isdigit()
+
+
+def _token_value(token: str) -> Any:
+    run = _ONE_LITERAL.findall(token) if "," in token else (token,)
+    return _value(run[0]) if len(run) == 1 else list(map(_value, run))
 
 
 def _value(literal: str) -> Any:
     if literal[0] == "'":
         return literal[1:-1].replace("''", "'")
-    if len(literal) < 20 and literal.lstrip("-").isdigit():
+    if _is_integer(literal):
         return int(literal)
     return float(literal) if "e" in literal.lower() else Decimal(literal)

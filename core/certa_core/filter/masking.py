@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from certa_core.bitmaps import count_bits
 from certa_core.filter.cache import BoundedCache
 from certa_core.filter.evaluation import evaluate
 from certa_core.filter.index_cache import ColumnIndexes, indexes_of
-from certa_core.filter.literals import lift_literals, split_at_digits
+from certa_core.filter.literals import Lifted, lift_literals, stencil
 from certa_core.filter.predicates import AllOf, Predicate, Ranges
 from certa_core.masks import Bitmap, RowMask
 from certa_core.native.compiler import kernel
@@ -40,16 +41,17 @@ class _Known:
     """What one snapshot remembers about filters."""
 
     def __init__(self) -> None:
-        # By shape, and also by the text between the digits if all the values are whole numbers.
-        self.templates: dict[str | tuple[str, ...], Template] = {}
+        self.templates: dict[str, Template] = {}
+        self.by_stencil: dict[bytes, tuple[Template, Lifted]] = {}
         self.masks: BoundedCache[RowMask] = BoundedCache(limits.FILTER_BITMAP_BYTES)
 
 
-class NewFilter(NamedTuple):
+@dataclass(slots=True)
+class NewFilter:
     """A filter that has been read, and whose rows are not known."""
 
     predicate: Predicate
-    key: tuple[str, str]
+    key: str | tuple[str, str]
     is_repeated: bool
 
 
@@ -61,23 +63,25 @@ def row_mask(snapshot: Snapshot, where: Filter | None, call: Call = _UNLIMITED) 
 
 def read_filter(snapshot: Snapshot, where: Filter) -> RowMask | NewFilter:
     """Check a filter, and return its mask if that has been kept."""
-    params = check_filter(where)
+    params, sql = check_filter(where), where.sql
     # The repr tells apart values that Python holds equal, such as 1 and True.
-    key = where.sql, repr(params) if params else ""
+    key = (sql, repr(params)) if params else sql
     known: _Known = snapshot.derived.get(_Known) or snapshot.derived.setdefault(_Known, _Known())
-    return known.masks.get(key) or NewFilter(
-        _predicate(snapshot, known, where.sql, params), key, _is_repeated(key)
-    )
+    if (mask := known.masks.get(key)) is not None:
+        return mask
+    template, lifted = known.by_stencil.get(stencil(sql)) or _read_shape(snapshot, known, sql)
+    literals = list(map(lifted.read, map(sql.__getitem__, lifted.places)))
+    return NewFilter(template((literals, params)), key, _is_repeated(key))
 
 
 def make_mask(snapshot: Snapshot, new: NewFilter, call: Call) -> RowMask:
-    predicate, key, is_repeated = new
+    predicate, key = new.predicate, new.key
     started, indexes = time.perf_counter(), indexes_of(snapshot)
     bitmaps = [_passing(predicate, key, segment, indexes, call) for segment in snapshot.segments]
     mask = _live_only(snapshot, bitmaps)
-    if is_repeated or time.perf_counter() - started > _SLOW_SECONDS:
+    if new.is_repeated or time.perf_counter() - started > _SLOW_SECONDS:
         known: _Known = snapshot.derived[_Known]
-        overhead = len(key[0]) + len(key[1]) + _ENTRY_BYTES
+        overhead = len("".join(key)) + _ENTRY_BYTES
         for segment, bitmap in zip(snapshot.segments, bitmaps, strict=True):
             _segment_bitmaps.put((segment.id, key), bitmap, bitmap.nbytes + overhead)
         # Searchers keep their own forms of a mask beside it, which are allowed for here.
@@ -94,31 +98,30 @@ def pack_conditions(snapshot: Snapshot, predicate: Predicate, held: list[object]
     packed, find_index = b"", snapshot.derived[ColumnIndexes].worthwhile_index
     for segment in snapshot.segments:
         for part in parts:
-            if type(part) is not Ranges or len(parts) * len(part.bounds) > _MOST_TESTED_BOUNDS:
+            if type(part) is not Ranges:
                 return None
-            column, bounds = part
-            if column.is_list or (index := find_index(segment, column)) is None:
+            column, bounds = part.column, part.bounds
+            if column.is_list or len(parts) * len(bounds) > _MOST_TESTED_BOUNDS:
+                return None
+            if (index := find_index(segment, column)) is None:
                 return None
             packed += index.condition(column.scale.stored(bounds), held)
     return packed
 
 
-def _predicate(snapshot: Snapshot, known: _Known, sql: str, params: dict[str, Any]) -> Predicate:
-    parts = split_at_digits(sql)
-    between, numbers = tuple(parts[::2]), list(map(int, parts[1::2]))
-    if (template := known.templates.get(between)) is not None:
-        return template((numbers, params))
-    if len(known.templates) >= _REMEMBERED_SHAPES:
-        known.templates.clear()
-    shape, literals = lift_literals(sql)
-    if (template := known.templates.get(shape)) is None:
+def _read_shape(snapshot: Snapshot, known: _Known, sql: str) -> tuple["Template", Lifted]:
+    for remembered in known.templates, known.by_stencil:
+        if len(remembered) >= _REMEMBERED_SHAPES:
+            remembered.clear()
+    lifted = lift_literals(sql)
+    if (template := known.templates.get(lifted.shape)) is None:
         # sqlglot is slow to import, and many programs never filter.
         from certa_core.filter.syntax import read_template
 
-        template = known.templates[shape] = read_template(shape, sql, snapshot.schema)
-    if "-" not in sql and literals == numbers and all(type(each) is int for each in literals):
-        known.templates[between] = template
-    return template((literals, params))
+        template = known.templates[lifted.shape] = read_template(lifted.shape, sql, snapshot.schema)
+    if lifted.fits_stencil:
+        known.by_stencil[stencil(sql)] = template, lifted
+    return template, lifted
 
 
 def _passing(

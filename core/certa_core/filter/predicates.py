@@ -6,13 +6,16 @@ needs: a row where a comparison is NULL is in neither it nor its negation.
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from certa_core.filter.columns import Column
 from certa_core.filter.scales import Bound
 
 
-class Ranges(NamedTuple):
+# Every new filter makes these, and a named tuple takes twice as long to make.
+@dataclass(slots=True)
+class Ranges:
     """Values from the first bound up to the second, from the third up to the fourth, and so on.
 
     An odd bound at the end has no upper limit. For a list, each range is a single value, and a

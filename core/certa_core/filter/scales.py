@@ -56,6 +56,8 @@ class Scale:
 
     def stored(self, bounds: Sequence[Bound]) -> Sequence[Any]:
         """Turn ascending bounds into keys, dropping those that no key can reach."""
+        if not bounds or (bounds[0] >= _LOWEST and bounds[-1] <= _HIGHEST):
+            return bounds
         return _within(bounds, _LOWEST, _HIGHEST)
 
 
@@ -111,10 +113,11 @@ class Floats(Scale):
     def span(self, value: Any) -> tuple[Bound, Bound]:
         if type(value) not in (float, int, Decimal):
             raise ValueError
-        number = float(Decimal(value) if type(value) is int else value)
+        number = float(value)
         # Rounded as the column's own values were, so that `price = 0.1` finds a float32 0.1.
-        with contextlib.suppress(OverflowError):
-            (number,) = self._width.unpack(self._width.pack(number))
+        if self._width.size < _FLOAT64.size:
+            with contextlib.suppress(OverflowError):
+                (number,) = self._width.unpack(self._width.pack(number))
         (size,) = _INT64.unpack(_FLOAT64.pack(abs(number)))
         key = _NAN_KEY if math.isnan(number) else -size if number < 0 else size
         return key, key + 1
@@ -251,7 +254,5 @@ def _whole_span(place: int | Fraction) -> tuple[int, int]:
 
 
 def _within(bounds: Sequence[int], lowest: int, highest: int) -> Sequence[int]:
-    if not bounds or (lowest <= bounds[0] and bounds[-1] <= highest):
-        return bounds
     reachable = bounds[: bisect_right(bounds, highest)]
     return [bound if bound > lowest else lowest for bound in reachable]

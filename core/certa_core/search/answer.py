@@ -21,7 +21,7 @@ def answer(source: Source) -> tuple[Page, Details | None]:
     if options.group_by is not None:
         column = ordered_column(snapshot, options.group_by, "group")
         ranker = grouped(snapshot, ranker, column, options.group_size, source.call)
-    page = ranker(int(options.k), mask, cursor and (cursor.score, cursor.key))
+    page = ranker(int(options.k), mask, None if cursor is None else (cursor.score, cursor.key))
     wants_details = options.total or options.facets or options.highlight or options.explain
     return page, _details(source, page) if wants_details or type(source) is HybridSource else None
 

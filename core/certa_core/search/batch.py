@@ -8,7 +8,7 @@ import numpy as np
 
 from certa_core.filter import row_mask
 from certa_core.filter.masking import NewFilter, make_mask, pack_conditions, read_filter
-from certa_core.ranking import Ranking
+from certa_core.ranking import Ranking, has_text_keys
 from certa_core.search.answer import answer
 from certa_core.search.key_order import page_at
 from certa_core.search.page import Position, join_pages
@@ -67,7 +67,7 @@ def search(
     if only_ranks and kinds and kinds <= _TEXT:
         if str in kinds:
             batch = [parsed(snapshot, query) for query in queries]
-        after = cursor and (cursor.score, cursor.key)
+        after = None if cursor is None else (cursor.score, cursor.key)
         if where is None:
             ranking = searcher.search_text(snapshot, batch, k, snapshot.live, call, after)
         else:
@@ -150,7 +150,6 @@ def _cursor(snapshot: Snapshot, queries: Sequence[Query], options: SearchOptions
             "the cursor comes from another search; repeat its query, where, params, sort, group_by "
             "and depth, or search again without `after`"
         )
-    has_text_keys = snapshot.segments and snapshot.segments[0].keys.text is not None
-    if cursor.snapshot != snapshot.token or isinstance(cursor.key, str) != has_text_keys:
+    if cursor.snapshot != snapshot.token or isinstance(cursor.key, str) != has_text_keys(snapshot):
         raise InvalidArgument("the cursor comes from another collection")
     return cursor

@@ -6,20 +6,20 @@ takes a step for every match, and most of a query's matches come from a few comm
 
 import numpy as np
 
-from certa_core.bitmaps import clear_bits
 from certa_core.filter.index_cache import indexes_of
 from certa_core.native.bits import lowest_one
-from certa_core.native.compiler import inline, kernel, step
+from certa_core.native.compiler import kernel, step
 from certa_core.native.layout import Span, Struct, i64, u32, u64
 from certa_core.native.memory import Arena, take, with_arena
 from certa_core.snapshot import Snapshot
-from certa_core.text.index.format import ENTRY_SIZE, FIRST_POSTING, SegmentIndex, bitmap_words
-from certa_core.text.index.postings import Postings, open_postings, set_docs
+from certa_core.text.index.format import ENTRY_SIZE, FIRST_POSTING
+from certa_core.text.index.postings import LOW_DOCS, Postings, lows_from, open_postings
 from certa_core.text.opened import Field, OpenedText
 
 # So they take 8 bytes a row.
 _TERMS = 64
-_LEAST_ROWS = 1 << 16
+# A smaller segment is soon merged away, and has few matches to turn.
+_LEAST_ROWS = 1 << 13
 
 
 class CommonRows(Struct):
@@ -54,23 +54,29 @@ def common_rows(snapshot: Snapshot, opened: OpenedText, number: int) -> CommonRo
     return found or NO_COMMON_ROWS
 
 
-@inline
-def add_common_rows(common: CommonRows, postings: Postings, rows: Span[u64]) -> bool:
-    """Set the rows of a term if it is a common one, and say whether it is."""
+@step
+def add_rows(common: CommonRows, postings: Postings, rows: Span[u64]) -> None:
+    """Set the bit of each row that has a term."""
     for number in range(len(common.firsts)):
         if common.firsts[number] == postings.first:
             own = common.bitmaps[number * len(rows) :]
             for word in range(len(rows)):
                 rows[word] |= own[word]
-            return True
-    return False
+            return
+    _set_rows(postings, rows)
 
 
 @step
-def set_rows(index: SegmentIndex, docs: Span[u64], rows: Span[u64]) -> None:
-    rows_of_docs = index.rows
-    for at in range(len(docs)):
-        left = docs[at]
+def _set_rows(postings: Postings, rows: Span[u64]) -> None:
+    rows_of_docs = postings.index.rows
+    if not postings.dense:
+        for high in range(0, postings.index.doc_count, LOW_DOCS):
+            for low in lows_from(postings, high):
+                row = rows_of_docs[high | low]
+                rows[row >> 6] |= 1 << (row & 63)
+        return
+    for at in range(len(postings.bits)):
+        left = postings.bits[at]
         while left:
             row = rows_of_docs[64 * at + lowest_one(left)]
             rows[row >> 6] |= 1 << (row & 63)
@@ -81,9 +87,6 @@ def set_rows(index: SegmentIndex, docs: Span[u64], rows: Span[u64]) -> None:
 def _fill(arena: Arena, field: Field, segment: int, terms: Span[i64], bitmaps: Span[u64]) -> None:
     postings, words = take(arena, Postings, 1)[0], len(bitmaps) // len(terms)
     postings.index, postings.weight = field.parts[segment].index, 1
-    docs = take(arena, u64, bitmap_words(postings.index))
     for number in range(len(terms)):
         open_postings(arena, postings, terms[number], field.norms, field.average_length)
-        clear_bits(docs)
-        set_docs(postings, docs)
-        set_rows(postings.index, docs, bitmaps[number * words :])
+        _set_rows(postings, bitmaps[number * words :])

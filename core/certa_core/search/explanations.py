@@ -6,7 +6,7 @@ It calculates in float64, so its parts add up to the hit's float32 score only to
 import math
 from bisect import bisect_right
 from collections import Counter
-from functools import cache
+from functools import cache, lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -24,6 +24,8 @@ from certa_model.results import Explanation
 
 # One for each hit; None where the hit does not match that part of the query.
 Explanations = list[Explanation | None]
+# The tuple's own constructor takes a third of the time, and a hit has many parts.
+_make = tuple.__new__
 
 
 def explain_text(
@@ -60,10 +62,11 @@ class _Explainer:
         what = f"{'the phrase' if leaf.is_phrase else 'the words'} in {leaf.column}, summed"
         what += "" if leaf.boost == 1 else f", times a boost of {leaf.boost:g}"
         found: Explanations = []
+        scorers = [_Word(bound, word, terms).explain for word, terms in words if terms]
         for hit, counts in enumerate(self._counts(leaf.column)):
-            scored = (_word(bound, word, terms, counts) for word, terms in words)
-            parts = [part for part in scored if part]
-            score = leaf.boost * sum(part.score for part in parts)
+            norm = _norm(bound, counts)
+            parts = [part for explain in scorers if (part := explain(counts, *norm))]
+            score = leaf.boost * sum([part.score for part in parts])
             found.append(
                 Explanation(score, what, parts) if len(parts) >= needed and hit in allowed else None
             )
@@ -104,27 +107,34 @@ def _term_counts(texts: HitTexts) -> list[Counter[str]]:
     return [Counter(filter(None, texts.terms[start:end])) for start, end in pairwise(texts.firsts)]
 
 
-def _word(
-    bound: BoundLeaf, word: str, terms: list[BoundTerm], counts: Counter[str]
-) -> Explanation | None:
-    """A word scores the best of its terms that the row has."""
-    present = [term for term in terms if term.text in counts]
-    if not present:
-        return None
-    idf, (norm, facts) = _idf(bound.opened.field.row_count, present[0].df), _norm(bound, counts)
-    scored = []
-    for text, edits, _ in present:
-        tf = counts[text]
-        saturated = tf * (bound.opened.index.k1 + 1) / (tf + norm)
-        parts = [idf, Explanation(saturated, f"tf * (k1 + 1) / (tf + norm), tf={tf}, {facts}")]
-        if edits:
-            parts.append(
-                Explanation(EDIT_FACTOR**edits, f"{EDIT_FACTOR:g} for each edit, edits={edits}")
-            )
-        what = repr(word) if text == word else f"{word!r} as {text!r}"
-        score = math.prod(part.score for part in parts)
-        scored.append(Explanation(score, f"{what}, the product of", parts))
-    return max(scored, key=lambda each: each.score)
+class _Word:
+    """A word scores the best of its terms that a row has."""
+
+    def __init__(self, bound: BoundLeaf, word: str, terms: list[BoundTerm]) -> None:
+        self._idf, self._top = (
+            _idf(bound.opened.field.row_count, terms[0].df),
+            bound.opened.index.k1 + 1,
+        )
+        self._terms = [
+            (text, edits, f"{word!r}{'' if text == word else f' as {text!r}'}, the product of")
+            for text, edits, _ in terms
+        ]
+
+    def explain(self, counts: Counter[str], norm: float, facts: str) -> Explanation | None:
+        best = None
+        for text, edits, what in self._terms:
+            if tf := counts.get(text):
+                saturated, factor = tf * self._top / (tf + norm), EDIT_FACTOR**edits
+                how = f"tf * (k1 + 1) / (tf + norm), tf={tf}, {facts}"
+                parts = [self._idf, _make(Explanation, (saturated, how, ()))]
+                if edits:
+                    parts.append(
+                        Explanation(factor, f"{EDIT_FACTOR:g} for each edit, edits={edits}")
+                    )
+                score = self._idf.score * saturated * factor
+                if best is None or score > best.score:
+                    best = _make(Explanation, (score, what, parts))
+        return best
 
 
 def _idf(rows: int, df: int) -> Explanation:
@@ -132,12 +142,14 @@ def _idf(rows: int, df: int) -> Explanation:
 
 
 def _norm(bound: BoundLeaf, counts: Counter[str]) -> tuple[float, str]:
-    index, length, average = bound.opened.index, counts.total(), bound.opened.field.average_length
-    norm = index.k1 * (1 - index.b + index.b * length / average)
-    return (
-        norm,
-        f"norm={norm:.4g} from len={length}, avglen={average:.4g}, k1={index.k1:g}, b={index.b:g}",
-    )
+    index = bound.opened.index
+    return _norm_of(counts.total(), bound.opened.field.average_length, index.k1, index.b)
+
+
+@lru_cache(maxsize=1_024)
+def _norm_of(length: int, average: float, k1: float, b: float) -> tuple[float, str]:
+    norm = k1 * (1 - b + b * length / average)
+    return norm, f"norm={norm:.4g} from len={length}, avglen={average:.4g}, k1={k1:g}, b={b:g}"
 
 
 def _best(_: BoundGroup, parts: tuple[Explanation | None, ...]) -> Explanation | None:

@@ -37,8 +37,8 @@ def count_values(
     if is_fine:
         # Python's datetime and time stop at microseconds, so finer values are counted together.
         keys, counts = _merged([(pa.array(keys.to_numpy() // 1_000), counts)])
-    present = np.flatnonzero(counts)
-    chosen = present[np.argsort(-counts[present], kind="stable")[:most]]
+    (present,) = counts.nonzero()
+    chosen = present[(-counts[present]).argsort(kind="stable")[:most]]
     scale = Times(in_microseconds(column.scale.type)) if is_fine else column.scale
     values = python_values(scale.values(keys.take(chosen)))
     return list(zip(values, counts[chosen].tolist(), strict=True))

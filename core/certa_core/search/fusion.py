@@ -31,14 +31,16 @@ class Fusion:
         self._ends = array("q", accumulate(map(len, addresses), initial=0))
         self._certificate = total_certificate(certificates)
         self._weights = array("d", query.weights or [1] * len(legs))
+        self._shares = np.empty(len(self._scores), np.float64)
 
     def best(self, k: int | None = None) -> Page:
         """Return the first k of the fused ranking, or all of it."""
         room = k or len(self._addresses) + 1
         addresses, keys = np.empty(room, np.int64), np.empty(room, np.int64)
         scores = np.empty(room, np.float32)
+        legs = self._addresses, self._scores, self._ends, self._weights, self._query.fusion == "rrf"
         table = key_table(self._snapshot)
-        count = with_arena(_fuse, table, self._addresses, self._shares(), addresses, keys, scores)
+        count = with_arena(_fuse, table, *legs, self._shares, addresses, keys, scores)
         if count < room:
             addresses, keys, scores = addresses[:count], keys[:count], scores[:count]
         return Page(
@@ -54,13 +56,8 @@ class Fusion:
         return [flat[at : at + width] for at in range(0, len(flat), width)]
 
     def shares(self, page: Page) -> list[float]:
-        """Return what each leg gave to each hit, hit by hit."""
-        return self._places(page, self._shares().astype(np.float32))[1]
-
-    def _shares(self) -> np.ndarray:
-        shares = np.empty(len(self._scores), np.float64)
-        _share_out(self._scores, self._ends, self._weights, self._query.fusion == "rrf", shares)
-        return shares
+        """Return what each leg gave to each hit, hit by hit. The page has come from `best`."""
+        return self._places(page, self._shares.astype(np.float32))[1]
 
     def _places(self, page: Page, values: np.ndarray) -> tuple[list[int], list[float]]:
         size = len(page.addresses) * len(self._weights)
@@ -69,7 +66,7 @@ class Fusion:
         return ranks.tolist(), found.tolist()
 
 
-@kernel
+@step
 def _share_out(
     scores: Span[f32], ends: Span[i64], weights: Span[f64], by_rank: bool, shares: Span[f64]
 ) -> None:
@@ -108,6 +105,10 @@ def _fuse(
     arena: Arena,
     key_columns: Span[SegmentKeys],
     found: Span[i64],
+    found_scores: Span[f32],
+    ends: Span[i64],
+    weights: Span[f64],
+    by_rank: bool,
     shares: Span[f64],
     addresses: Span[i64],
     keys: Span[i64],
@@ -115,16 +116,18 @@ def _fuse(
 ) -> int:
     """Add up each row's shares, in the order of the legs, and write the best rows."""
     table, top = _new_table(arena, len(found)), new_top(arena, key_columns, len(addresses))
+    _share_out(found_scores, ends, weights, by_rank, shares)
+    sums = take(arena, f64, len(found))
     for at in range(len(found)):
         slot = _slot(table, found, found[at])
         if table[slot] < 0:
-            table[slot] = at
+            table[slot], sums[at] = at, shares[at]
         else:
-            shares[table[slot]] += shares[at]
-            shares[at] = -1
+            sums[table[slot]] += shares[at]
+            sums[at] = -1
     for at in range(len(found)):
-        if shares[at] >= 0:
-            offer(top, f32(shares[at]), found[at])
+        if sums[at] >= 0:
+            offer(top, f32(sums[at]), found[at])
     return drain(top, addresses, keys, scores, 0)
 
 

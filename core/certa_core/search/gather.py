@@ -33,7 +33,7 @@ class _Chunk(Struct):
     data: Span[u8]
 
 
-class _Chunks(Struct):
+class Chunks(Struct):
     """One segment's column. It has no chunks if the segment is older than the column."""
 
     chunks: Span[_Chunk]
@@ -46,13 +46,13 @@ class _SegmentColumn:
     def __init__(self, row_count: int) -> None:
         self.cold_reads_left = _COLD_READS if row_count > _ALWAYS_OPENED_ROWS else 0
         self.arrays: list[pa.Array] = []
-        self.chunks: _Chunks | None = None
+        self.chunks: Chunks | None = None
 
-    def open(self, column: pa.ChunkedArray | None) -> _Chunks:
+    def open(self, column: pa.ChunkedArray | None) -> Chunks:
         self.arrays = arrays = [] if column is None else column.chunks
         shift = (len(arrays[0]) - 1).bit_length() if arrays else ROW_BITS
         flat = [_describe(array) for array in arrays if _flat_width(array.type) is not None]
-        self.chunks, self.cold_reads_left = _Chunks(chunks=_Chunk.table(flat), shift=shift), 0
+        self.chunks, self.cold_reads_left = Chunks(chunks=_Chunk.table(flat), shift=shift), 0
         return self.chunks
 
 
@@ -69,6 +69,10 @@ class ColumnReader:
             for segment in snapshot.segments
         ]
         self._table: Any = None
+
+    def mapped_text(self) -> "Span[Chunks] | None":
+        """Return a column of strings for `text_at`, once `read` has opened it."""
+        return self._table if self._width == _VARIABLE else None
 
     def read(self, addresses: NDArray[np.int64]) -> pa.Array:
         count, width = len(addresses), self._width
@@ -94,7 +98,7 @@ class ColumnReader:
                 column.cold_reads_left -= 1
             return False
         pairs = zip(self._columns, self._segments, strict=True)
-        self._table = _Chunks.table(
+        self._table = Chunks.table(
             [column.chunks or column.open(segment.column(self._name)) for column, segment in pairs]
         )
         return True
@@ -170,14 +174,25 @@ def _append_bit(bits: Span[u8], place: int, bit: int) -> None:
 
 
 @inline
-def _find(column: _Chunks, address: int) -> tuple[_Chunk, int]:
+def _find(column: Chunks, address: int) -> tuple[_Chunk, int]:
     row = address & ROW_MASK
     chunk = column.chunks[row >> column.shift]
     return chunk, chunk.offset + (row & ((1 << column.shift) - 1))
 
 
+@inline
+def text_at(table: Span[Chunks], address: int) -> tuple[Span[u8], int, int]:
+    """Return the bytes that a string lies among, with its start and its end."""
+    column = table[address >> ROW_BITS]
+    if len(column.chunks) == 0:
+        return reinterpret(table, u8), 0, 0
+    chunk, row = _find(column, address)
+    is_null = len(chunk.valid) > 0 and _bit(chunk.valid, row) == 0
+    return chunk.data, chunk.ends[row], chunk.ends[row if is_null else row + 1]
+
+
 @kernel
-def _measure(table: Span[_Chunks], addresses: Span[i64], out: Span[u8]) -> int:
+def _measure(table: Span[Chunks], addresses: Span[i64], out: Span[u8]) -> int:
     """Write the offsets of variable-length values, and return their total size."""
     ends, size = reinterpret(out, i64), 0
     ends[0] = 0
@@ -193,7 +208,7 @@ def _measure(table: Span[_Chunks], addresses: Span[i64], out: Span[u8]) -> int:
 
 @kernel
 def _copy(
-    table: Span[_Chunks], addresses: Span[i64], width: int, valid: Span[u8], out: Span[u8]
+    table: Span[Chunks], addresses: Span[i64], width: int, valid: Span[u8], out: Span[u8]
 ) -> int:
     """Write the validity bits and the values, and return how many are null."""
     size, nulls = 0, 0

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import compress, count, pairwise, repeat
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +20,7 @@ from certa_core.search.inspection import (
     read_words,
     terms_of,
 )
-from certa_core.search.marks import find_marks
+from certa_core.search.marks import find_marks, text_size
 from certa_core.snapshot import Snapshot
 from certa_core.text.analysis.analyzer import GAP
 from certa_core.text.opened import OpenedText
@@ -79,12 +79,16 @@ def hit_values(
     """Return a column's index, and its text in some hits."""
     opened = snapshot.opened(text_index(snapshot, column).column, call)
     values = column_reader(snapshot, column).read(addresses)
-    if values.get_total_buffer_size() > limits.MAX_HIGHLIGHTED_BYTES:
+    _check_size(column, values.get_total_buffer_size())
+    return opened, values
+
+
+def _check_size(column: str, size: int) -> None:
+    if size > limits.MAX_HIGHLIGHTED_BYTES:
         raise InvalidArgument(
             f"the hits hold over {limits.MAX_HIGHLIGHTED_BYTES >> 20} MiB in {shown(column)}, "
             "the limit for highlights and explanations; ask for fewer"
         )
-    return opened, values
 
 
 def find_highlights(
@@ -101,29 +105,31 @@ def find_highlights(
     found: list[dict[str, list[Highlight]]] = [{} for _ in range(len(addresses))]
     for column in columns:
         words, phrases = _sought([bound for bound in leaves if bound.leaf.column == column], call)
-        opened, values = hit_values(snapshot, column, addresses, call)
-        if not phrases and type(values) is pa.LargeStringArray and opened.analyzer.only_folds:
-            places, bounds = find_marks(values, words, partial(analyze, opened.analyzer))
+        analyzer = snapshot.opened(text_index(snapshot, column).column, call).analyzer
+        mapped = column_reader(snapshot, column).mapped_text()
+        if mapped is not None and analyzer.only_folds and not phrases:
+            _check_size(column, size := text_size(mapped, addresses))
+            marks, bounds = find_marks(mapped, addresses, size, words, partial(analyze, analyzer))
         else:
-            places, bounds = _marks_among(HitTexts(opened, values), words, phrases, call)
-        # Calling the tuple's own constructor takes a third of the time of calling Highlight.
-        highlights = list(map(tuple.__new__, repeat(Highlight), places))
+            texts = HitTexts(*hit_values(snapshot, column, addresses, call))
+            marks, bounds = _marks_among(texts, words, phrases, call)
         for at, hit in enumerate(found):
-            hit[column] = highlights[bounds[at] : bounds[at + 1]]
+            hit[column] = marks[bounds[at] : bounds[at + 1]]
     return found
 
 
 def _marks_among(
     texts: HitTexts, words: set[str], phrases: list[tuple[Slots, int]], call: Call
-) -> tuple[Iterator[tuple[Any, ...]], list[int]]:
+) -> tuple[list[Highlight], list[int]]:
     """Do as `find_marks` does, from the term of every word."""
     marked = set(texts.find(words))
     for slots, slop in phrases:
         call.check()
         marked.update(*texts.find_phrases(slots, slop))
     marks = sorted(marked)
-    places = zip(*texts.places.take(marks, axis=0).T.tolist(), strict=True)
-    return places, [bisect_left(marks, first) for first in texts.firsts]
+    # Calling the tuple's own constructor takes a third of the time of calling Highlight.
+    places = map(tuple.__new__, repeat(Highlight), texts.places.take(marks, axis=0).tolist())
+    return list(places), [bisect_left(marks, first) for first in texts.firsts]
 
 
 def _sought(leaves: Sequence[BoundLeaf], call: Call) -> tuple[set[str], list[tuple[Slots, int]]]:

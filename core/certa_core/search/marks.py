@@ -3,45 +3,71 @@
 A word in ASCII is then its own term, in lower case, so a kernel can settle all but the others.
 """
 
-import struct
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
-import pyarrow as pa
+from numpy.typing import NDArray
 
 from certa_core.native.bits import lowest_one
 from certa_core.native.compiler import inline, kernel
 from certa_core.native.lanes import load
 from certa_core.native.layout import Span, i32, i64, u8
-from certa_core.native.memory import Arena, reinterpret, take, with_arena
+from certa_core.native.memory import Arena, prefetch, take, with_arena
+from certa_core.search.gather import Chunks, text_at
 from certa_core.text.analysis.characters import character_classes
 from certa_core.text.analysis.words import next_word
+from certa_model.results import Highlight
 
 _SPACE = ord(" ")
 _BUCKETS = 512
 _LANES = 32
-_PLACE = struct.Struct("3i")
+_REMEMBERED_PLACES = 20_000
+
+
+class _Highlights(dict[int, Highlight]):
+    """By `start << 32 | end`. Finding one takes a fifth of the time of making it."""
+
+    def __missing__(self, place: int) -> Highlight:
+        if len(self) >= _REMEMBERED_PLACES:
+            self.clear()
+        made = self[place] = Highlight(place >> 32, place & 0xFFFFFFFF)
+        return made
+
+
+_highlight_at = _Highlights().__getitem__
 
 
 def find_marks(
-    strings: pa.Array, terms: set[str], terms_of: Callable[[list[str]], list[str]]
-) -> tuple[Iterator[tuple[Any, ...]], list[int]]:
-    """Return (start, end, 0) for each word with one of `terms`, and where each string's begin.
+    column: Span[Chunks],
+    addresses: NDArray[np.int64],
+    size: int,
+    terms: set[str],
+    terms_of: Callable[[list[str]], list[str]],
+) -> tuple[list[Highlight], list[int]]:
+    """Return each word with one of `terms` in some rows, and where each row's begin.
 
-    `strings` must not be a slice.
+    `size` is the bytes of their text.
     """
-    _, ends, text = strings.buffers()
-    places, others = np.empty(3 * text.size, np.int32), np.empty(2 * text.size, np.uint8)
-    firsts = np.empty(len(strings) + 1, np.int64)
-    arrays = ends, text, character_classes(), places, firsts, others
+    places, others = np.empty(size, np.int64), np.empty(2 * size, np.uint8)
+    firsts = np.empty(len(addresses) + 1, np.int64)
+    arrays = column, addresses, character_classes(), places, firsts, others
     if size := with_arena(_mark, f"{' '.join(terms)} ".encode(), *arrays):
         words = list(set(str(others.data[:size], "utf-8").split()))
         pairs = zip(words, terms_of(words), strict=True)
         if spellings := [word for word, term in pairs if term in terms]:
             with_arena(_mark, " ".join([*terms, *spellings, ""]).encode(), *arrays)
     bounds = firsts.tolist()
-    return _PLACE.iter_unpack(places.data[: 3 * bounds[-1]]), bounds
+    return list(map(_highlight_at, places[: bounds[-1]].tolist())), bounds
+
+
+@kernel
+def text_size(column: Span[Chunks], addresses: Span[i64]) -> int:
+    size = 0
+    for address in addresses:
+        text, start, end = text_at(column, address)
+        prefetch(text, start)
+        size += end - start
+    return size
 
 
 @inline
@@ -116,10 +142,10 @@ def _ascii_end(text: Span[u8], at: int) -> int:
 def _mark(
     arena: Arena,
     wanted: Span[u8],
-    offsets: Span[u8],
-    text: Span[u8],
+    column: Span[Chunks],
+    addresses: Span[i64],
     classes: Span[u8],
-    places: Span[i32],
+    places: Span[i64],
     firsts: Span[i64],
     others: Span[u8],
 ) -> int:
@@ -129,11 +155,12 @@ def _mark(
     """
     heads, links = take(arena, i32, _BUCKETS), take(arena, i32, len(wanted))
     _chain_words(wanted, heads, links)
-    ends, count, size = reinterpret(offsets, i64), 0, 0
-    for string in range(len(firsts) - 1):
-        firsts[string], own = count, text[: ends[string + 1]]
+    count, size = 0, 0
+    for hit in range(len(addresses)):
         # Up to `plain`, a place in code points is the place in bytes less `shift`.
-        shift, plain = ends[string], _ascii_end(own, ends[string])
+        text, shift, end = text_at(column, addresses[hit])
+        firsts[hit], own = count, text[:end]
+        plain = _ascii_end(own, shift)
         start, stop = next_word(text, shift, len(own), classes)
         while start < stop:
             word, length = text[start:stop], stop - start
@@ -141,8 +168,7 @@ def _mark(
                 shift += stop - plain - code_points(text[plain:stop])
                 length, plain = code_points(word), _ascii_end(own, stop)
             if _is_wanted(word, wanted, heads, links):
-                place = places[3 * count :]
-                place[0], place[1], place[2] = stop - shift - length, stop - shift, 0
+                places[count] = (stop - shift - length) << 32 | stop - shift
                 count += 1
             elif length < len(word):
                 size = append_word(word, others, size)

@@ -85,7 +85,7 @@ class Source:
         ):
             if found is None:
                 raise Internal("a hit's stored text does not match the query; run `certa check`")
-            explained.append(found._replace(score=score))
+            explained.append(Explanation(score, found.description, found.parts))
         return explained
 
     @property

@@ -7,7 +7,6 @@ import numpy as np
 
 from certa_core.bitmaps import clear_bits, count_bits, keep_bits
 from certa_core.masks import Allowed, RowMask
-from certa_core.native.bits import bit_at, lowest_one
 from certa_core.native.compiler import kernel, step
 from certa_core.native.deadline import should_stop
 from certa_core.native.layout import Span, i64, u8, u64
@@ -15,19 +14,18 @@ from certa_core.native.memory import Arena, take, with_arena
 from certa_core.search.common_rows import (
     NO_COMMON_ROWS,
     CommonRows,
-    add_common_rows,
+    add_rows,
     common_rows,
-    set_rows,
 )
 from certa_core.search.inspection import BoundGroup, BoundLeaf
 from certa_core.snapshot import Snapshot
-from certa_core.text.index.format import SegmentIndex, bitmap_words
+from certa_core.text.index.format import bitmap_words
 from certa_core.text.index.postings import set_docs
 from certa_core.text.opened import Field
 from certa_core.text.query.binding import bind
 from certa_core.text.query.clause import MUST, NEGATIVE, SHOULD, Node
 from certa_core.text.query.planning import plan_of_shape
-from certa_core.text.scoring.scorer import open_scorer
+from certa_core.text.scoring.scorer import Scorer, open_scorer
 from certa_model.call import Call
 
 
@@ -82,27 +80,23 @@ def _run(
         for number, bitmap in enumerate(found.bitmaps)
     ]
     arguments = nodes, bound.opened.field, line, b"".join([each.memory for each in common])
-    with_arena(_add_rows, *arguments, allowed.table, found.table, counts, call)
+    with_arena(_add_leaf, *arguments, allowed.table, found.table, counts, call)
     call.check()
     return list(counts.tolist())
 
 
 @step
-def _docs_to_rows(index: SegmentIndex, docs: Span[u64], allowed: Allowed, rows: Span[u64]) -> None:
-    """Set the rows of some docs, or only the allowed ones among them if those are fewer."""
-    if len(allowed.bitmap) and allowed.count < count_bits(docs):
-        for at in range(len(rows)):
-            left, kept = allowed.bitmap[at], 0
-            while left:
-                kept |= bit_at(docs, index.docs[64 * at + lowest_one(left)]) << lowest_one(left)
-                left &= left - 1
-            rows[at] |= kept
-        return
-    set_rows(index, docs, rows)
+def _count_docs(arena: Arena, scorer: Scorer) -> int:
+    docs = take(arena, u64, bitmap_words(scorer.index))
+    clear_bits(docs)
+    for word in scorer.words:
+        for postings in word.postings:
+            set_docs(postings, docs)
+    return count_bits(docs)
 
 
 @kernel
-def _add_rows(
+def _add_leaf(
     arena: Arena,
     nodes: Span[Node],
     field: Field,
@@ -119,16 +113,13 @@ def _add_rows(
     for segment in range(len(counts)):
         arena.used = mark
         scorer, rows = open_scorer(arena, clause, segment), found[segment].bitmap
-        if len(scorer.words) and not should_stop(call):
-            docs = take(arena, u64, bitmap_words(scorer.index))
-            clear_bits(docs)
-            for word in scorer.words:
-                for postings in word.postings:
-                    if not add_common_rows(common[segment], postings, rows):
-                        set_docs(postings, docs)
-            if len(rows) == 0:
-                counts[segment] = count_bits(docs)
-                continue
-            _docs_to_rows(scorer.index, docs, allowed[segment], rows)
-            keep_bits(rows, allowed[segment].bitmap)
+        if should_stop(call):
+            return
+        if len(rows) == 0:
+            counts[segment] = _count_docs(arena, scorer) if len(scorer.words) else 0
+            continue
+        for word in scorer.words:
+            for postings in word.postings:
+                add_rows(common[segment], postings, rows)
+        keep_bits(rows, allowed[segment].bitmap)
         counts[segment] = count_bits(rows)

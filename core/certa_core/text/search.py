@@ -1,6 +1,7 @@
 """Runs text queries on a snapshot. Like queries in a batch go to the kernels together."""
 
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
@@ -48,14 +49,17 @@ def search_text(
     after: After | None = None,
     conditions: bytes = b"",
 ) -> Ranking:
-    """Rank the rows of `mask` that pass `conditions`, which are packed for each segment in turn."""
+    """Rank the rows of `mask` that pass `conditions`, which are packed for each segment in turn.
+
+    `after` continues a single query.
+    """
     start = _FIRST_PAGE if after is None else _start_after(snapshot, *after)
     if len(queries) == 1:
         arrays, census = _run(snapshot, queries, k, mask, call, start, conditions)
         return finish_ranking(snapshot, arrays, census)
     runs = [
         finish_ranking(snapshot, *_run(snapshot, list(alike), k, mask, call, start, conditions))
-        for _, alike in groupby(queries, _likeness if after is None else _unlike)
+        for _, alike in groupby(queries, _likeness)
     ]
     return runs[0] if len(runs) == 1 else _join(snapshot, runs)
 
@@ -77,10 +81,6 @@ def _likeness(query: Any) -> Hashable:
             return WORD_OUTLINES[type(query)](query)
     except MALFORMED:
         pass
-    return object()
-
-
-def _unlike(_: Any) -> Hashable:
     return object()
 
 
@@ -137,11 +137,11 @@ def _run(
 def _checked_texts(queries: Sequence[Any]) -> list[str]:
     """Check the texts of some like queries, in full only if one of them is in doubt."""
     texts = [query.text for query in queries]
-    try:
-        is_sound = "".join(texts).encode() == b"" or max(map(len, texts)) <= MAX_QUERY_CHARACTERS
-    except MALFORMED:
-        is_sound = False
-    for query in () if is_sound else queries:
+    with suppress(*MALFORMED):
+        "".join(texts).encode()
+        if max(map(len, texts)) <= MAX_QUERY_CHARACTERS:
+            return texts
+    for query in queries:
         check_query(query)
     return texts
 

@@ -24,6 +24,8 @@ from certa_core.text.index.format import (
 )
 
 LANES = 16
+# A sparse posting keeps the low 16 bits of its doc. No bucket is wider than that.
+LOW_DOCS = 1 << 16
 _BUCKET_LANES = 32
 
 
@@ -122,7 +124,7 @@ def _open_tiny(arena: Arena, postings: Postings, block: Span[u8], norms: Norms) 
 
 @inline
 def high_bits(doc: int) -> int:
-    return doc & -0x10000
+    return doc & -LOW_DOCS
 
 
 @inline
@@ -181,10 +183,14 @@ def set_docs(postings: Postings, docs: Span[u64]) -> None:
         for word in range(len(docs)):
             docs[word] |= bits[word]
         return
-    starts, lows = postings.starts, postings.lows
-    # The docs of one span of 16 bits share their high bits, and a bucket is no wider than that.
-    buckets, stride = len(starts) - 1, 1 << 16 - postings.shift
-    for bucket in range(0, buckets, stride):
-        high = bucket << postings.shift
-        for low in lows[starts[bucket] : starts[min(bucket + stride, buckets)]]:
+    for high in range(0, postings.index.doc_count, LOW_DOCS):
+        for low in lows_from(postings, high):
             docs[(high | low) >> 6] |= 1 << (low & 63)
+
+
+@inline
+def lows_from(postings: Postings, high: int) -> Span[u16]:
+    """Return the low bits of the sparse postings that have these high bits."""
+    starts, shift = postings.starts, postings.shift
+    end = min((high + LOW_DOCS) >> shift, len(starts) - 1)
+    return postings.lows[starts[high >> shift] : starts[end]]

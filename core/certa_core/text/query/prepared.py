@@ -76,11 +76,17 @@ def prepare(snapshot: Snapshot, query: Any, call: Call) -> tuple[Prepared, list[
     return found, texts
 
 
-def planned_lines(prepared: Prepared, texts: Sequence[str]) -> tuple[Plan | None, bytes]:
-    """Return one query's plan, without the clauses that have no word, and a line for each leaf."""
-    plan, text = prepared.plan, prepared.read(texts)
+def every_line(prepared: Prepared, texts: Sequence[str]) -> bytes:
+    """Return a line for each leaf of one query, blank or not."""
+    text = prepared.read(texts)
     if len(text) > MAX_TOTAL_WORDS and not prepared.is_flat and len(text.split()) > MAX_TOTAL_WORDS:
         raise too_many_words()
+    return text
+
+
+def planned_lines(prepared: Prepared, texts: Sequence[str]) -> tuple[Plan | None, bytes]:
+    """Return one query's plan, without the clauses that have no word, and a line for each leaf."""
+    plan, text = prepared.plan, every_line(prepared, texts)
     if not (prepared.is_hollow or _has_blank_line(_LINE_END + text + _LINE_END)):
         return plan, text
     kept: list[bytes] = []

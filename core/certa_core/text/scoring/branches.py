@@ -6,7 +6,7 @@ from certa_core.native.memory import Arena, take
 from certa_core.text.bm25 import term_weight
 from certa_core.text.opened import Field
 from certa_core.text.query.binding import bind, line_at, split_lines
-from certa_core.text.query.clause import BEST, COMBINE, LEAF, MUST, SHOULD, Clause, Node
+from certa_core.text.query.clause import BEST, COMBINE, LEAF, MUST, SHOULD, SUM, Clause, Node
 from certa_core.text.scoring.scorer import Scorer, best_possible, open_scorer, rounding
 from certa_model.call import Call
 
@@ -14,6 +14,9 @@ from certa_model.call import Call
 _BELOW_ONE = 1 - 2.0**-24
 # The fields of a key that puts leaves in order: two counts of matches, and a node's number.
 _COST_BITS, _NUMBER_BITS = 22, 16
+# A phrase's matches cost more, for their positions. Once a clause that must match has driven, none
+# of its siblings has to.
+_PHRASE_COST, _MUST_DISCOUNT = 4, 4
 
 
 class Branch(Struct):
@@ -29,7 +32,7 @@ class Branch(Struct):
     # A leaf adds at most `gain` times its raw score to the root's, which is at most `raw_bound`.
     gain: float
     raw_bound: float
-    # At most this many docs match a unit.
+    # Roughly what it takes to drive all the leaves of a unit.
     cost: int
     # A leaf that has driven. Every row that it counts in has been seen.
     is_spent: bool
@@ -42,6 +45,8 @@ class Branch(Struct):
     # Whether it can add to the root's score, and whether it must where the driver does.
     is_live: bool
     is_required: bool
+    # Whether its score tells what its unit adds: it is the unit, or else the one live leaf of it.
+    settles: bool
     # For the candidates being scored: its scores, and where a match is another leaf's to find.
     open_children: int
     scores: Span[f32]
@@ -93,14 +98,16 @@ def scaled_frequency(saturated: float, scale: float) -> float:
 
 @step
 def open_leaves(arena: Arena, branches: Span[Branch], segment: int, leaves: Span[i32]) -> None:
-    """Open each leaf in a segment. List them by the matches of their units, and then their own."""
+    """Open each leaf in a segment. List them by the cost of their units, then by their matches."""
     for branch in branches:
         branch.is_spent, branch.cost = False, 0
     for branch in branches:
         if branch.node.kind == LEAF:
             branch.scorer = open_scorer(arena, branch.clause, segment)
             branch.raw_bound = best_possible(branch.scorer, 0)
-            branches[branch.node.unit].cost += branch.scorer.most_matches
+            unit = branches[branch.node.unit]
+            cost = branch.scorer.most_matches * (_PHRASE_COST if branch.node.is_phrase else 1)
+            unit.cost += cost // _MUST_DISCOUNT if unit.node.role == MUST else cost
     keys, count, most = take(arena, i64, len(leaves)), 0, (1 << _COST_BITS) - 1
     for number in range(len(branches)):
         branch = branches[number]
@@ -175,16 +182,19 @@ def bound_of_others(branches: Span[Branch], leaf: int) -> float:
 
 @inline
 def mark_required(branches: Span[Branch], driver: int) -> None:
-    """Set `is_live` and `is_required` for the rows in which a leaf counts, or any if it is -1."""
+    """Say what each branch means for the rows in which a leaf counts, or for any if it is -1."""
     for branch in branches:
         branch.is_required = False
     while driver >= 0:
         branches[driver].is_required, driver = True, branches[driver].node.parent
     root = branches[len(branches) - 1]
-    root.is_live = root.is_required = True
+    root.is_live, root.is_required, root.settles = True, True, root.node.kind != SUM
     for number in range(len(branches) - 2, -1, -1):
         branch = branches[number]
         parent = branches[branch.node.parent]
         branch.is_live = parent.is_live and branch.can_match and branch.node.is_positive
         is_needed = branch.node.role == MUST or parent.matching_children == parent.node.minimum
         branch.is_required |= parent.is_required and branch.is_live and is_needed
+        branch.settles = branch.is_live and branch.node.unit == number
+        if branch.is_live and parent.node.kind != SUM and parent.matching_children == 1:
+            branch.settles, parent.settles = True, False

@@ -65,18 +65,19 @@ def set_driver(evaluation: Evaluation, leaves: Span[i32], driver: int) -> None:
     mark_required(branches, driver)
     for stage in range(_OTHER + 1):
         for leaf in leaves:
-            if _stage(branches, branches[leaf].node.unit, driver) == stage:
+            if _stage(branches, branches[leaf], driver) == stage:
                 evaluation.order[count] = leaf
                 count += 1
 
 
 @inline
-def _stage(branches: Span[Branch], unit: int, driver: int) -> int:
-    if driver != NO_DRIVER and unit == branches[driver].node.unit:
+def _stage(branches: Span[Branch], leaf: Branch, driver: int) -> int:
+    unit = branches[leaf.node.unit]
+    if not (leaf.is_live or unit.settles):
+        return _OTHER
+    if driver != NO_DRIVER and leaf.node.unit == branches[driver].node.unit:
         return _DRIVING
-    if branches[unit].is_required:
-        return _REQUIRED
-    return _OPTIONAL if branches[unit].is_live else _OTHER
+    return _REQUIRED if unit.is_required else _OPTIONAL
 
 
 @inline
@@ -126,12 +127,14 @@ def evaluate(search: Search, evaluation: Evaluation, floor: float) -> None:
 def _thin(evaluation: Evaluation, number: int, floor: float) -> bool:
     """Drop the candidates that a branch, now scored, rules out. Say whether any are left."""
     branch, slots, hopes = evaluation.branches[number], evaluation.slots, evaluation.hopes
-    settles, is_optional = branch.is_live and branch.node.unit == number, not branch.is_required
+    settles, is_optional = branch.settles, not branch.is_required
     if is_optional and not settles:
         return True
-    scores, is_taken, bound, kept, best = branch.scores, branch.is_taken, branch.bound, 0, 0.0
+    bound = evaluation.branches[branch.node.unit].bound if settles else 0.0
+    gain = branch.gain if branch.node.unweighted else 1.0
+    scores, is_taken, kept, best = branch.scores, branch.is_taken, 0, 0.0
     for slot in slots:
-        hope = hopes[slot] - bound + max(scores[slot], f32(0)) if settles else hopes[slot]
+        hope = hopes[slot] - bound + min(bound, gain * max(scores[slot], f32(0)))
         counts = (scores[slot] > NO_MATCH) & (is_taken[slot] == 0)
         stays = (hope >= floor) & (counts | is_optional)
         slots[kept], hopes[slot], best = slot, hope, max(best, hope)
@@ -189,7 +192,7 @@ def _score_leaf(search: Search, evaluation: Evaluation, number: int, floor: floa
 def _least_useful(evaluation: Evaluation, leaf: Branch, floor: float) -> float:
     """Return the raw score below which a leaf saves no candidate, and may as well not match."""
     unit = evaluation.branches[leaf.node.unit]
-    if leaf.node.unweighted or not unit.is_live:
+    if leaf.node.unweighted or not (leaf.settles or unit.settles):
         return f32(0)
     needed = floor - (evaluation.best_hope - unit.bound)
     return raw_floor(leaf.clause, needed / leaf.node.wand_factor, leaf.node.boost)
