@@ -130,7 +130,8 @@ class Reads:
             self._tally.count_queries(queries, code, seconds)
             if seconds >= self._slow_query_seconds:
                 _log_slow(name, queries, options, code, seconds)
-        self._tally.count_certificates(results)
+        if results.certificates is not None:
+            self._tally.count_certificates(results.certificates)
         if results.rows is not None:
             check_reply_size(results.rows.nbytes)
         return results

@@ -11,10 +11,13 @@ from collections.abc import Mapping, Sequence
 from itertools import count
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from certa.v1 import service_pb2
 from certa_model.errors import CertaError
 from certa_model.queries import Bool, Boost, Hybrid, Match, MultiMatch, Nearest, Phrase, Query
-from certa_model.results import Certificate, Results
+from certa_model.results import Certificate
 
 SERVICE = service_pb2.DESCRIPTOR.services_by_name["CertaService"]
 CODES = ("OK", CertaError.code, *(error.code for error in CertaError.__subclasses__()))
@@ -68,15 +71,13 @@ class Tally:
         for kind, times in Counter(map(type, queries)).items():
             self._observe(KIND_AT[kind], code, seconds / len(queries), times)
 
-    def count_certificates(self, results: Results) -> None:
-        counts = results.certificates
-        if counts is None:
-            return
-        totals = (counts[0] if len(counts) == 1 else counts.sum(axis=0)).tolist()
+    def count_certificates(self, counts: NDArray[np.int64]) -> None:
+        [totals] = (counts if len(counts) == 1 else counts.sum(axis=0, keepdims=True)).tolist()
         row = self._row
         with self._lock:
             for place, total in enumerate(totals, _CERTIFICATE_AT):
-                row[place] += total
+                if total:
+                    row[place] += total
 
     def publish(self, figures: Mapping[str, float]) -> None:
         with self._lock:

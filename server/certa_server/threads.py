@@ -72,10 +72,13 @@ class ThreadPerCall(ThreadPoolExecutor):
                 return
             function(*arguments)
             del function, arguments
-            try:
-                inbox.put(self._stranded.get_nowait())
-            except Empty:
+            if self._stranded.empty() or not self._adopt_stranded(inbox):
                 self._idle.append(inbox)
+
+    def _adopt_stranded(self, inbox: SimpleQueue[_Task]) -> bool:
+        with suppress(Empty):  # another thread was quicker
+            inbox.put(self._stranded.get_nowait())
+        return not inbox.empty()
 
 
 class Door(ThreadPoolExecutor):

@@ -1,8 +1,8 @@
 """Turns the messages of a load into one stream of Arrow rows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import pyarrow as pa
 
@@ -17,12 +17,19 @@ Upload: TypeAlias = wire.CreateCollectionRequest | wire.UpsertRowsRequest | wire
 _Types: TypeAlias = dict[str, pa.DataType | None]
 
 
+class _Part(NamedTuple):
+    """A message's rows, taken out once: protobuf copies `arrow` each time that it is read."""
+
+    arrow: bytes = b""
+    values: Sequence[rows_pb2.Row] = ()
+
+
 def open_upload(
     first: Upload, rest: Iterator[Upload], describe: Callable[[], Description] | None
 ) -> pa.RecordBatchReader:
     """Return the rows. The reader fails, so that nothing is written, unless a commit ends them."""
     parts = _committed_parts(first, rest)
-    head = next(parts, rows_pb2.Rows())
+    head = next(parts, _Part())
     if head.arrow:
         _refuse_mixed(bool(head.values))
         table = read_bounded_ipc(head.arrow)
@@ -37,7 +44,7 @@ def open_upload(
     return pa.RecordBatchReader.from_batches(table.schema, batches)
 
 
-def _committed_parts(first: Upload, rest: Iterator[Upload]) -> Iterator[rows_pb2.Rows]:
+def _committed_parts(first: Upload, rest: Iterator[Upload]) -> Iterator[_Part]:
     # gRPC can show a broken stream as one that ended, so only the flag is trusted.
     committed = False
     for request in chain((first,), rest):
@@ -46,13 +53,14 @@ def _committed_parts(first: Upload, rest: Iterator[Upload]) -> Iterator[rows_pb2
         if committed:
             raise InvalidArgument("only the last message may set `commit`; nothing was written")
         committed = request.commit
-        if request.rows.ListFields():
-            yield request.rows
+        part = _Part(request.rows.arrow, request.rows.values)
+        if part.arrow or part.values:
+            yield part
     if not committed:
         raise InvalidArgument("the last message did not set `commit`, so nothing was written")
 
 
-def _read_arrow(part: rows_pb2.Rows, schema: pa.Schema) -> pa.Table:
+def _read_arrow(part: _Part, schema: pa.Schema) -> pa.Table:
     _refuse_mixed(bool(part.values))
     table = read_bounded_ipc(part.arrow)
     if not table.schema.equals(schema):
@@ -60,7 +68,7 @@ def _read_arrow(part: rows_pb2.Rows, schema: pa.Schema) -> pa.Table:
     return table
 
 
-def _read_plain(part: rows_pb2.Rows, types: _Types, is_update: bool) -> pa.Table:
+def _read_plain(part: _Part, types: _Types, is_update: bool) -> pa.Table:
     _refuse_mixed(bool(part.arrow))
     if is_update:
         for row in part.values:
@@ -78,9 +86,7 @@ def _refuse_mixed(has_other_form: bool) -> None:
         raise InvalidArgument("a load must send either `values` or `arrow` throughout")
 
 
-def _plain_types(
-    first: Upload, head: rows_pb2.Rows, stored: Description | None, is_update: bool
-) -> _Types:
+def _plain_types(first: Upload, head: _Part, stored: Description | None, is_update: bool) -> _Types:
     """Choose the columns: those declared, those in the first rows, and for an upsert all stored."""
     declared = decode_columns(first.columns)
     types: _Types = dict.fromkeys(declared)

@@ -13,8 +13,9 @@ from certa_model.queries import Nearest, Query, is_approximate
 from certa_model.results import Certificate, Details, Explanation, Highlight, Leg, Results
 
 _SCORE = np.dtype("<f4")
-_COUNT = np.dtype("<i8")
-_KEY_TYPES = {np.dtype(code): code for code in ("<i8", "<u8")}
+_KEY_TYPES = {code: np.dtype(code) for code in ("<i8", "<u8")}
+_KEY_CODES = {kind: code for code, kind in _KEY_TYPES.items()}
+_CERTIFICATE = np.dtype(("<i8", len(Certificate._fields)))
 _PER_HIT_PARTS = ("highlights", "legs", "explanations")
 
 
@@ -28,7 +29,7 @@ def pack_results(results: Results, packed: wire.PackedResults) -> None:
     if keys.dtype.hasobject:
         packed.string_keys.extend(keys.tolist())
     else:
-        packed.key_type = _KEY_TYPES[keys.dtype]
+        packed.key_type = _KEY_CODES[keys.dtype]
         packed.integer_keys = keys.tobytes()
     if results.certificates is not None:
         packed.certificates = results.certificates.tobytes()
@@ -47,13 +48,13 @@ def pack_results(results: Results, packed: wire.PackedResults) -> None:
 def unpack_results(packed: wire.PackedResults) -> Results:
     # Arrays over a bytearray are writable, like those of an embedded search.
     if key_type := packed.key_type:
-        keys = np.frombuffer(bytearray(packed.integer_keys), key_type)
+        keys = np.frombuffer(bytearray(packed.integer_keys), _KEY_TYPES[key_type])
     else:
         keys = np.array(packed.string_keys[:], object)
     scores = np.frombuffer(bytearray(packed.scores), _SCORE)
     results = Results(packed.snapshot, packed.key_column, packed.offsets[:], keys, scores)
     if counts := packed.certificates:
-        results.certificates = np.frombuffer(counts, _COUNT).reshape(-1, len(Certificate._fields))
+        results.certificates = np.frombuffer(counts, _CERTIFICATE)
     if rows := packed.rows:
         from certa.codec.arrow import read_ipc
 
