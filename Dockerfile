@@ -1,4 +1,4 @@
-FROM python:3.12-bookworm AS build
+FROM python:3.14-bookworm AS build
 # Ray needs EXTRAS=s3,ray.
 ARG EXTRAS
 WORKDIR /src
@@ -13,7 +13,7 @@ RUN libraries=$(echo /opt/certa/lib/python*/site-packages) \
     && find "$libraries" -type d -name tests -prune -exec rm -r {} + \
     && strip "$libraries"/llvmlite/binding/*.so "$libraries"/pyarrow/*.so*
 
-FROM python:3.12-slim-bookworm
+FROM python:3.14-slim-bookworm
 RUN useradd --uid 10001 --no-create-home --home-dir /var/lib/certa certa \
     && install -d -o certa -g certa /var/lib/certa
 COPY --from=build /opt/certa /opt/certa

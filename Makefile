@@ -1,6 +1,7 @@
 # Each target sets up what it needs in .venv, at the versions in constraints.txt.
 
-PYTHON ?= python3
+# Ray and ONNX Runtime, which the tests need, have no build for a Python after .python-version.
+PYTHON ?= $(firstword $(shell command -v python$$(cat .python-version)) python3)
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install -qq --disable-pip-version-check
 # .ci/install-programs puts the programs that Debian lacks in .tools.
@@ -87,12 +88,12 @@ bench-data: .tools/make-data/.installed
 
 # After a change to the dependencies. PINS=--upgrade moves every pin to its newest release.
 pins: .venv/.dev
-	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras \
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.14 --all-extras \
 		--no-header --no-annotate pyproject.toml --output-file constraints.txt $(PINS)
 
 $(BIN)/python:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
-	"Certa needs Python 3.11 or newer. Name one with: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 14) and \
+	"Certa needs Python 3.14 or newer. Name one with: make PYTHON=/path/to/python")'
 	$(PYTHON) -m venv .venv
 
 .venv/.certa: pyproject.toml constraints.txt | $(BIN)/python

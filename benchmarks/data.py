@@ -5,13 +5,12 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal, TypeAlias, TypeVar
+from typing import Literal
 
 # Outside the repository, because several sources may not be passed on.
 DATA = Path(os.environ.get("CERTA_BENCH_DATA") or "~/.cache/certa-bench").expanduser().resolve()
 
-Half: TypeAlias = Literal["tune", "report", "all"]
-T = TypeVar("T")
+type Half = Literal["tune", "report", "all"]
 
 
 def data_path(relative: str) -> Path:
@@ -22,7 +21,7 @@ def data_path(relative: str) -> Path:
     return path
 
 
-def half_of(queries: Sequence[T], half: Half) -> Sequence[T]:
+def half_of[T](queries: Sequence[T], half: Half) -> Sequence[T]:
     """Kernels are tuned on the even-numbered queries, and figures come from the odd ones."""
     return {"tune": queries[0::2], "report": queries[1::2], "all": queries}[half]
 

@@ -28,7 +28,7 @@ def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[objec
     lines.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
     print(f"\n{title}\n")
     for name, *figures in lines:
-        cells = [name.ljust(widths[0]), *map(str.rjust, figures, widths[1:])]
+        cells = [name.ljust(widths[0]), *map(str.rjust, figures, widths[1:], strict=True)]
         print(f"| {' | '.join(cells)} |")
     print(flush=True)
 

@@ -6,10 +6,9 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeAlias
 
 # Does the work once and returns the seconds it took, so that another process can time itself.
-Pass: TypeAlias = Callable[[], float]
+type Pass = Callable[[], float]
 
 
 def timed(work: Callable[[], object]) -> Pass:

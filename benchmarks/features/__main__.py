@@ -25,7 +25,9 @@ TIMED = {
 @click.command()
 @click.argument("sections", nargs=-1, type=click.Choice([*TIMED, "relevance"]))
 @click.option("--size", "sizes", type=click.Choice(list(SIZES)), multiple=True, default=list(SIZES))
-@click.option("--half", type=click.Choice(get_args(Half)), default="report", show_default=True)
+@click.option(
+    "--half", type=click.Choice(get_args(Half.__value__)), default="report", show_default=True
+)
 @click.option("--only", default="", help="Time only the rows whose name matches this regex.")
 @click.option("--lance/--no-lance", default=True, help="Time Lance beside Lucene.")
 @click.option(

@@ -42,7 +42,9 @@ _LISTING = "\b\n" + "\n".join(f"{name:13}{section.__doc__}" for name, section in
 
 @click.command(epilog=_LISTING)
 @click.argument("sections", nargs=-1, type=click.Choice([*SECTIONS, "all"]), metavar="[SECTION]...")
-@click.option("--half", type=click.Choice(get_args(Half)), default="report", show_default=True)
+@click.option(
+    "--half", type=click.Choice(get_args(Half.__value__)), default="report", show_default=True
+)
 @click.option("-k", "ks", type=int, multiple=True, default=KS, show_default=True)
 @click.option("--only", default="", help="Time only the query sets whose name matches this regex.")
 @click.option("--rounds", default=1, show_default=True, help="A-B-B-A rounds for each cell.")

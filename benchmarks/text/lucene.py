@@ -34,7 +34,7 @@ _JVM_OPTIONS = [
 
 
 class Lucene:
-    def __init__(self, jvm: "subprocess.Popen[str]") -> None:
+    def __init__(self, jvm: subprocess.Popen[str]) -> None:
         assert jvm.stdin and jvm.stdout
         self._requests, self._answers = jvm.stdin, jvm.stdout
         self.pid = jvm.pid
@@ -88,7 +88,7 @@ def _spaced(texts: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(texts, r"[\p{Han}\p{Hiragana}\p{Katakana}ー]", r" \0 ")
 
 
-def _start(*arguments: object) -> "subprocess.Popen[str]":
+def _start(*arguments: object) -> subprocess.Popen[str]:
     jdk, jar = conda_package("openjdk", "25") / "bin", _jar()
     digest = hashlib.sha256(b"".join(map(Path.read_bytes, _SOURCES))).hexdigest()[:12]
     classes = DATA / "tools" / f"lucene-peer-{digest}"

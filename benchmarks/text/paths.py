@@ -87,5 +87,5 @@ def _check_identical(engines: Mapping[str, Batched], workload: Workload, run: Ru
     for k in run.ks:
         answers = [engine.search(workload, k) for engine in engines.values()]
         for text, first, second in zip(workload.texts, *answers, strict=True):
-            if not all(map(np.array_equal, first, second)):
+            if not all(map(np.array_equal, first, second, strict=True)):
                 raise SystemExit(f"the two paths differ on {text!r} ({workload.name}, k={k})")

@@ -4,14 +4,14 @@ import random
 import string
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
+from typing import Any, Literal, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
 from benchmarks.data import Half, half_of, query_texts
 from benchmarks.text.corpora import PASSAGES, scifact_claims
 
-Kind: TypeAlias = Literal["or", "and", "phrase", "multi", "fuzzy1", "fuzzy2"]
+type Kind = Literal["or", "and", "phrase", "multi", "fuzzy1", "fuzzy2"]
 
 KS = 10, 100
 FIELD_BOOSTS = {"title": 2.0, "body": 1.0}

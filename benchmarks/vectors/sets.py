@@ -41,7 +41,7 @@ class VectorSet:
         lots = np.random.default_rng(0).integers(LOTS, size=len(ids))
         return pa.table({"id": ids[rows], "lot": lots[rows], "vector": vectors})
 
-    def workload(self, half: Half, k: int, count: int | None = None) -> "Workload":
+    def workload(self, half: Half, k: int, count: int | None = None) -> Workload:
         queries, exact = (
             np.array(half_of(np.load(data_path(f"vectors/{self.name}/{name}.npy")), half)[:count])
             for name in ("queries", "neighbors")

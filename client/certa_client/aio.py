@@ -8,7 +8,7 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from functools import wraps
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, Self
 
 from certa_client import database
 from certa_client.calls import on_start
@@ -19,18 +19,13 @@ from certa_model.call import Call
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_Arguments = ParamSpec("_Arguments")
-_Blocking = TypeVar("_Blocking")
-_Result = TypeVar("_Result")
-_Wrapped = TypeVar("_Wrapped")
 
-
-class _Wrapper(Generic[_Blocking]):
-    def __init__(self, blocking: _Blocking) -> None:
+class _Wrapper[Blocking]:
+    def __init__(self, blocking: Blocking) -> None:
         self._blocking = blocking
 
 
-async def _in_thread(work: Callable[[], _Result]) -> _Result:
+async def _in_thread[Result](work: Callable[[], Result]) -> Result:
     calls: list[Call] = []
     is_cancelled = False
 
@@ -39,7 +34,7 @@ async def _in_thread(work: Callable[[], _Result]) -> _Result:
         if is_cancelled:
             call.cancel()
 
-    def run() -> _Result:
+    def run() -> Result:
         on_start.set(watch)
         return work()
 
@@ -52,26 +47,26 @@ async def _in_thread(work: Callable[[], _Result]) -> _Result:
         raise
 
 
-def _wrapping(
-    method: Callable[Concatenate[_Blocking, _Arguments], _Result],
-    wrap: Callable[[_Result], _Wrapped],
-) -> Callable[Concatenate[_Wrapper[_Blocking], _Arguments], Coroutine[Any, Any, _Wrapped]]:
+def _wrapping[Blocking, **Arguments, Result, Wrapped](
+    method: Callable[Concatenate[Blocking, Arguments], Result],
+    wrap: Callable[[Result], Wrapped],
+) -> Callable[Concatenate[_Wrapper[Blocking], Arguments], Coroutine[Any, Any, Wrapped]]:
     @wraps(method)
     async def call(
-        self: _Wrapper[_Blocking], /, *args: _Arguments.args, **kwargs: _Arguments.kwargs
-    ) -> _Wrapped:
+        self: _Wrapper[Blocking], /, *args: Arguments.args, **kwargs: Arguments.kwargs
+    ) -> Wrapped:
         return wrap(await _in_thread(lambda: method(self._blocking, *args, **kwargs)))
 
     return call
 
 
-def _awaited(
-    method: Callable[Concatenate[_Blocking, _Arguments], _Result],
-) -> Callable[Concatenate[_Wrapper[_Blocking], _Arguments], Coroutine[Any, Any, _Result]]:
+def _awaited[Blocking, **Arguments, Result](
+    method: Callable[Concatenate[Blocking, Arguments], Result],
+) -> Callable[Concatenate[_Wrapper[Blocking], Arguments], Coroutine[Any, Any, Result]]:
     return _wrapping(method, lambda result: result)
 
 
-async def _each(items: Iterator[_Result]) -> AsyncIterator[_Result]:
+async def _each[Result](items: Iterator[Result]) -> AsyncIterator[Result]:
     while (item := await asyncio.to_thread(lambda: next(items, None))) is not None:
         yield item
 
@@ -80,15 +75,15 @@ class AsyncBatches(_Wrapper["pa.RecordBatchReader"]):
     """The stream of a scan: `async for` gives its batches."""
 
     @property
-    def schema(self) -> "pa.Schema":
+    def schema(self) -> pa.Schema:
         return self._blocking.schema
 
-    async def read_all(self) -> "pa.Table":
+    async def read_all(self) -> pa.Table:
         import pyarrow as pa
 
         return pa.Table.from_batches([batch async for batch in self], self.schema)
 
-    def __aiter__(self) -> AsyncIterator["pa.RecordBatch"]:
+    def __aiter__(self) -> AsyncIterator[pa.RecordBatch]:
         return _each(iter(self._blocking))
 
 

@@ -3,15 +3,14 @@
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from math import inf
-from typing import TypeAlias
 
 from certa_model.call import Call, Progress
 from certa_model.checks import check_number
 from certa_model.errors import InvalidArgument, shown
 from certa_model.options import Filter
 
-OnProgress: TypeAlias = Callable[[Progress], None]
-Params: TypeAlias = Mapping[str, object]
+type OnProgress = Callable[[Progress], None]
+type Params = Mapping[str, object]
 
 # Set by a caller who may want to cancel, to be handed each call as it starts.
 on_start: ContextVar[Callable[[Call], None] | None] = ContextVar("on_start", default=None)

@@ -137,7 +137,7 @@ class Collection:
         *,
         params: Params | None = None,
         timeout: float | None = None,
-    ) -> "pa.RecordBatchReader":
+    ) -> pa.RecordBatchReader:
         """Stream every match in key order. Iterate over the batches, or call `read_all()`."""
         predicate = as_filter(where, params)
         return self._service.scan(
@@ -145,8 +145,8 @@ class Collection:
         )
 
     def get(
-        self, keys: "Keys", select: Sequence[str] | None = None, *, timeout: float | None = None
-    ) -> "pa.Table":
+        self, keys: Keys, select: Sequence[str] | None = None, *, timeout: float | None = None
+    ) -> pa.Table:
         """Return the rows with these keys, in the order asked. Missing keys are left out."""
         from certa_client.loading import key_array
 
@@ -169,20 +169,20 @@ class Collection:
         return self._service.describe(self.name, start_call(timeout))
 
     def upsert(
-        self, data: "Data", *, timeout: float | None = None, progress: OnProgress | None = None
+        self, data: Data, *, timeout: float | None = None, progress: OnProgress | None = None
     ) -> int:
         """Add rows, replacing those with the same key, all or nothing. Return how many."""
         return self._write(self._service.upsert, data, start_call(timeout, progress))
 
     def update(
-        self, data: "Data", *, timeout: float | None = None, progress: OnProgress | None = None
+        self, data: Data, *, timeout: float | None = None, progress: OnProgress | None = None
     ) -> int:
         """Change some columns of existing rows, given with their keys. Return how many."""
         return self._write(self._service.update, data, start_call(timeout, progress))
 
     def delete(
         self,
-        keys: "Keys | None" = None,
+        keys: Keys | None = None,
         where: str | None = None,
         *,
         params: Params | None = None,
@@ -221,7 +221,7 @@ class Collection:
         self._service.optimize(self.name, start_call(timeout, progress))
 
     def _write(
-        self, write: Callable[[str, "pa.RecordBatchReader", Call], int], data: "Data", call: Call
+        self, write: Callable[[str, pa.RecordBatchReader, Call], int], data: Data, call: Call
     ) -> int:
         from certa_client.embedding.rows import embed_rows, embedding_indexes
         from certa_client.loading import Expected, is_in_memory, open_rows

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 DEFAULT_TARGET = "grpc://127.0.0.1:50051"
 
 
-def connect(target: str | os.PathLike[str] = DEFAULT_TARGET, **options: Any) -> "Database":
+def connect(target: str | os.PathLike[str] = DEFAULT_TARGET, **options: Any) -> Database:
     """Connect to a server at `grpc://host:port` or `grpcs://host:port`, or open a folder.
 
     A folder runs the same service in this process, and is made if it is missing. Its options
@@ -57,7 +57,7 @@ class Database:
     def create_collection(
         self,
         name: str,
-        data: "Data",
+        data: Data,
         key: str | None = None,
         indexes: Iterable[Index] | None = (),
         *,

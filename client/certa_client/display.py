@@ -26,7 +26,7 @@ def printable(text: str) -> str:
     return UNPRINTABLE.sub(lambda code: " " if code[0] in "\t\r\n" else ascii(code[0])[1:-1], text)
 
 
-def as_table(rows: Rows, width: int) -> "Table":
+def as_table(rows: Rows, width: int) -> Table:
     """Lay rows out in columns, or one below the other if `width` would squeeze them too much."""
     from rich import box
     from rich.table import Table
@@ -97,7 +97,7 @@ def _cell(column: str, value: object) -> Snippet:
     return make_snippet("" if value is None else str(value), (), SNIPPET_CHARACTERS)
 
 
-def _styled(snippet: Snippet) -> "Text":
+def _styled(snippet: Snippet) -> Text:
     from rich.text import Text
 
     parts = snippet.parts()

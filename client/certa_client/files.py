@@ -3,10 +3,10 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Literal, TypeAlias
+from typing import Literal
 
-FilePath: TypeAlias = str | os.PathLike[str]
-Format: TypeAlias = Literal["parquet", "arrow", "csv", "tsv", "jsonl", "npy"]
+type FilePath = str | os.PathLike[str]
+type Format = Literal["parquet", "arrow", "csv", "tsv", "jsonl", "npy"]
 
 
 @dataclass(frozen=True, slots=True)

@@ -107,7 +107,7 @@ class Hits:
             for row, found in zip(rows, self.highlights, strict=True)
         ]
 
-    def to_arrow(self) -> "pa.Table":
+    def to_arrow(self) -> pa.Table:
         """Return the key, the selected columns, and `_score` or `_distance`."""
         import pyarrow as pa
 
@@ -174,7 +174,7 @@ class Hits:
     def _value_column(self) -> str:
         return "_distance" if isinstance(self._query, Nearest) else "_score"
 
-    def _rows(self) -> "pa.Table | None":
+    def _rows(self) -> pa.Table | None:
         rows = self._results.rows
         if rows is None or not rows.num_columns:
             return None

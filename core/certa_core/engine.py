@@ -118,7 +118,7 @@ class Engine:
         with self._writing():
             return self._database.writer(name, call).update(rows, call)
 
-    def delete(self, name: str, rows: "pa.Array | Filter", call: Call) -> int:
+    def delete(self, name: str, rows: pa.Array | Filter, call: Call) -> int:
         with self._writing():
             writer = self._database.writer(name, call)
             if isinstance(rows, Filter):

@@ -1,7 +1,7 @@
 """Sets of rows, as a bitmap per segment."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from certa_core.native.layout import Span, Struct, address_of, u64
 
 # Row r is bit r % 64 of word r // 64. Bits past the last row are clear.
-Bitmap: TypeAlias = NDArray[np.uint64]
+type Bitmap = NDArray[np.uint64]
 
 
 def pack_bitmap(flags: NDArray[np.bool_]) -> Bitmap:

@@ -14,7 +14,7 @@ class Address(NamedTuple):
     port: int
 
     @classmethod
-    def parse(cls, text: str) -> "Address":
+    def parse(cls, text: str) -> Address:
         parts = _HOST_AND_PORT.fullmatch(text)
         if not parts or int(parts[3]) > 65_535:
             raise InvalidArgument(

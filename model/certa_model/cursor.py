@@ -109,7 +109,7 @@ def fingerprint(query: Query, options: SearchOptions) -> bytes:
     return xxhash.xxh3_128_digest(repr(texts).encode() + numbers.tobytes())
 
 
-def _flatten(values: Any, texts: list[object], numbers: "array[float]") -> None:
+def _flatten(values: Any, texts: list[object], numbers: array[float]) -> None:
     """Numbers are compared as float32, which is the least that the wire keeps of them."""
     for value in values:
         kind = type(value)
@@ -137,7 +137,7 @@ def _options_digest(options: tuple[Any, ...]) -> str:
     return xxhash.xxh3_64_hexdigest(repr(texts).encode() + numbers.tobytes())
 
 
-def _as_sent(query: Any, numbers: "array[float]") -> Any:
+def _as_sent(query: Any, numbers: array[float]) -> Any:
     """Give one form to the fields that callers can write in several."""
     if isinstance(query, MultiMatch):
         fields: Any = sorted(query.field_boosts.items())
@@ -166,7 +166,7 @@ def _decode(text: str) -> Cursor:
         snapshot, key = body[_HEAD.size :].decode().split("\n", 1)
         if data[-_CHECKSUM_BYTES:] == _checksum(body) and max(lead, 1) <= depth <= limits.MAX_K:
             return Cursor(snapshot, digest, depth, lead, score, key if is_text else int(key))
-    except (ValueError, struct.error):
+    except ValueError, struct.error:
         pass
     raise _damaged()
 

@@ -23,7 +23,7 @@ class IndexDescription:
 class Description:
     name: str
     key: str
-    schema: "pa.Schema"
+    schema: pa.Schema
     rows: int
     # Rows that are deleted but not yet merged away.
     deleted_rows: int

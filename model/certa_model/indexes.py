@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, get_args
 
 from certa_model.checks import check_choice, check_integer, check_list, check_number, check_text
 from certa_model.errors import InvalidArgument, shown
 
-Metric: TypeAlias = Literal["l2", "cosine", "dot"]
-Quantizer: TypeAlias = Literal["auto", "none", "sq", "pq", "rq"]
-SubIndex: TypeAlias = Literal["flat", "hnsw"]
-METRICS = get_args(Metric)
+type Metric = Literal["l2", "cosine", "dot"]
+type Quantizer = Literal["auto", "none", "sq", "pq", "rq"]
+type SubIndex = Literal["flat", "hnsw"]
+METRICS = get_args(Metric.__value__)
 
 _MAX_LISTED_WORDS = 100_000
 
@@ -48,7 +48,7 @@ class VectorIndex:
     source: str | None = None
 
 
-Index: TypeAlias = TextIndex | VectorIndex
+type Index = TextIndex | VectorIndex
 
 
 def check_index(index: object) -> None:
@@ -84,8 +84,8 @@ def _check_words(name: str, words: Sequence[str]) -> None:
 def _check_vector_index(index: VectorIndex) -> None:
     check_text("column", index.column)
     check_choice("metric", index.metric, METRICS)
-    check_choice("quantizer", index.quantizer, get_args(Quantizer))
-    check_choice("sub_index", index.sub_index, get_args(SubIndex))
+    check_choice("quantizer", index.quantizer, get_args(Quantizer.__value__))
+    check_choice("sub_index", index.sub_index, get_args(SubIndex.__value__))
     if index.partition_size is not None:
         check_integer("partition_size", index.partition_size, 8, 10_000_000)
     if index.model is not None or index.source is not None:

@@ -6,7 +6,7 @@ Queries are plain records that do nothing when made, because a batch makes one p
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,9 +16,9 @@ from certa_model.checks import check_choice, check_integer, check_list, check_nu
 from certa_model.errors import InvalidArgument, shown
 from certa_model.indexes import METRICS, Metric
 
-Operator: TypeAlias = Literal["or", "and"]
-Fuzziness: TypeAlias = Literal[0, 1, 2, "auto"]
-Expansion: TypeAlias = Literal["closest", "lexicographic"]
+type Operator = Literal["or", "and"]
+type Fuzziness = Literal[0, 1, 2, "auto"]
+type Expansion = Literal["closest", "lexicographic"]
 
 
 @dataclass(slots=True)
@@ -82,9 +82,9 @@ class MultiMatch:
 class Bool:
     """The sum of the matching clauses. With no `must`, at least one `should` has to match."""
 
-    must: Sequence["TextQuery"] = ()
-    should: Sequence["TextQuery"] = ()
-    must_not: Sequence["TextQuery"] = ()
+    must: Sequence[TextQuery] = ()
+    should: Sequence[TextQuery] = ()
+    must_not: Sequence[TextQuery] = ()
     minimum_should_match: int = 0
 
 
@@ -92,8 +92,8 @@ class Bool:
 class Boost:
     """Matches of `positive`, less `negative_boost` times their `negative` score."""
 
-    positive: "TextQuery"
-    negative: "TextQuery"
+    positive: TextQuery
+    negative: TextQuery
     negative_boost: float = 0.5
 
 
@@ -118,15 +118,15 @@ class Nearest:
 class Hybrid:
     """Fuses the rankings of `queries`, by reciprocal rank or by normalized score."""
 
-    queries: Sequence["TextQuery | Nearest"]
+    queries: Sequence[TextQuery | Nearest]
     fusion: Literal["rrf", "weighted"] = "rrf"
     weights: Sequence[float] | None = None
 
 
 # A plain string is what people type in a search box.
-TextQuery: TypeAlias = Match | Phrase | MultiMatch | Bool | Boost | str
+type TextQuery = Match | Phrase | MultiMatch | Bool | Boost | str
 # None matches every row, so that a filter can stand alone.
-Query: TypeAlias = TextQuery | Nearest | Hybrid | None
+type Query = TextQuery | Nearest | Hybrid | None
 
 
 def is_approximate(query: Query) -> bool:
@@ -150,7 +150,7 @@ def query_vector(vector: ArrayLike) -> NDArray[np.float32]:
             array = np.asarray(vector).astype(np.float32, casting="same_kind", copy=False)
         if array.ndim == 1:
             return array
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass
     raise InvalidArgument(f"a query vector must be a flat list of numbers, not {shown(vector)}")
 

@@ -41,7 +41,7 @@ class Explanation(NamedTuple):
 
     score: float
     description: str
-    parts: Sequence["Explanation"] = ()
+    parts: Sequence[Explanation] = ()
 
 
 @dataclass(slots=True)
@@ -73,6 +73,6 @@ class Results:
     # A row of Certificate's fields per query; None if no query made an attempt.
     certificates: NDArray[np.int64] | None = None
     # The selected columns, a row per hit, without the key; None if there are none.
-    rows: "pa.Table | None" = None
+    rows: pa.Table | None = None
     # One per query; None if nothing optional was asked for.
     details: Sequence[Details] | None = None

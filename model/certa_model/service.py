@@ -24,7 +24,7 @@ class Service(Protocol):
     def create_collection(
         self,
         name: str,
-        rows: "pa.RecordBatchReader",
+        rows: pa.RecordBatchReader,
         key: str | None,
         indexes: Sequence[Index],
         call: Call,
@@ -42,13 +42,13 @@ class Service(Protocol):
 
     def list_aliases(self, call: Call) -> Mapping[str, str]: ...
 
-    def upsert(self, name: str, rows: "pa.RecordBatchReader", call: Call) -> int:
+    def upsert(self, name: str, rows: pa.RecordBatchReader, call: Call) -> int:
         """Add or replace whole rows. Return how many were written."""
 
-    def update(self, name: str, rows: "pa.RecordBatchReader", call: Call) -> int:
+    def update(self, name: str, rows: pa.RecordBatchReader, call: Call) -> int:
         """Change the given columns of existing rows. Return how many were written."""
 
-    def delete(self, name: str, rows: "pa.Array | Filter", call: Call) -> int:
+    def delete(self, name: str, rows: pa.Array | Filter, call: Call) -> int:
         """Delete the rows with these keys, or that pass this filter. Return how many there were."""
 
     def create_index(self, name: str, index: Index, call: Call) -> None: ...
@@ -62,9 +62,7 @@ class Service(Protocol):
     ) -> Results:
         """Answer every query from one snapshot."""
 
-    def get(
-        self, name: str, keys: "pa.Array", select: Sequence[str] | None, call: Call
-    ) -> "pa.Table":
+    def get(self, name: str, keys: pa.Array, select: Sequence[str] | None, call: Call) -> pa.Table:
         """Return the key and selected columns of the rows that exist, in the order asked."""
 
     def count(
@@ -78,7 +76,7 @@ class Service(Protocol):
         where: Filter | None,
         select: Sequence[str] | None,
         call: Call,
-    ) -> "pa.RecordBatchReader":
+    ) -> pa.RecordBatchReader:
         """Stream every match in key order, with `_score` if there is a query."""
 
     def close(self) -> None: ...

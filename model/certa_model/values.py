@@ -17,19 +17,19 @@ _UNFIT = OverflowError, ValueError, KeyError
 _DECIMAL_PLACES = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 
 
-def as_dicts(rows: "pa.Table | pa.RecordBatch") -> list[dict[str, Any]]:
+def as_dicts(rows: pa.Table | pa.RecordBatch) -> list[dict[str, Any]]:
     names, columns = rows.column_names, map(python_values, rows.columns)
     return [dict(zip(names, cells, strict=True)) for cells in zip(*columns, strict=True)]
 
 
-def python_values(values: "pa.Array | pa.ChunkedArray") -> list[Any]:
+def python_values(values: pa.Array | pa.ChunkedArray) -> list[Any]:
     try:
         return list(values.to_pylist())
     except _UNFIT:
         return list(map(_python_value, values))
 
 
-def _python_value(value: "pa.Scalar") -> Any:
+def _python_value(value: pa.Scalar) -> Any:
     import pyarrow as pa
 
     try:
@@ -51,7 +51,7 @@ def _python_value(value: "pa.Scalar") -> Any:
     return _moment_text(value.value, unit, pa.types.is_date(kind), getattr(kind, "tz", None))
 
 
-def in_microseconds(kind: "pa.DataType") -> "pa.DataType":
+def in_microseconds(kind: pa.DataType) -> pa.DataType:
     """Return the like of a timestamp, time or duration type that Python's own types can hold."""
     import pyarrow as pa
 

@@ -8,7 +8,7 @@ are INVALID_ARGUMENT where gRPC would say INTERNAL.
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from time import perf_counter
-from typing import Any, NoReturn, TypeAlias, TypeVar
+from typing import Any, NoReturn
 
 import grpc
 from google.protobuf.descriptor_pb2 import MethodOptions
@@ -38,9 +38,8 @@ from certa_server.progress import ReportingCall
 from certa_server.tally import SERVICE, Tally
 from certa_server.threads import Door, ThreadPerCall
 
-Context: TypeAlias = grpc.ServicerContext
-Replies: TypeAlias = Generator[Message, None, None]
-AnyCall = TypeVar("AnyCall", bound=Call)
+type Context = grpc.ServicerContext
+type Replies = Generator[Message]
 
 # These carry vectors, keys or rows in bulk. No other call waits to be read behind a slow sender.
 _BULKY = ("BatchSearch", "GetRows", "DeleteRows", "CreateCollection", "UpsertRows", "UpdateRows")
@@ -159,7 +158,7 @@ class Gate:
 
         self.handlers[rpc] = grpc.stream_stream_rpc_method_handler(handle)
 
-    def _open(self, call: AnyCall, context: Context) -> AnyCall:
+    def _open[AnyCall: Call](self, call: AnyCall, context: Context) -> AnyCall:
         """Make the end of the RPC, however it comes, stop the work."""
 
         def close() -> None:

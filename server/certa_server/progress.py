@@ -5,12 +5,8 @@ import time
 from collections.abc import Callable, Generator
 from concurrent.futures import Future
 from queue import SimpleQueue
-from typing import TypeVar
 
 from certa_model.call import Call, Progress
-
-T = TypeVar("T")
-Reply = TypeVar("Reply")
 
 _SECONDS_BETWEEN_REPORTS = 0.1
 
@@ -24,7 +20,7 @@ class ReportingCall(Call):
         self._last_stage = ""
         self._last_report = 0.0
 
-    def run(
+    def run[T, Reply](
         self, work: Callable[[], T], reply: Callable[[Progress], Reply] | None
     ) -> Generator[Reply, None, T]:
         """Do `work` and return its result, yielding a `reply` for its progress if one is given."""

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from time import perf_counter
-from typing import Any, TypeVar
+from typing import Any
 
 import pyarrow as pa
 
@@ -27,8 +27,6 @@ from certa_server.access import Grant
 from certa_server.gate import Replies, check_reply_size
 from certa_server.logs import log
 from certa_server.tally import QUERY_KINDS, Tally
-
-Response = TypeVar("Response", wire.SearchResponse, wire.StreamSearchResponse)
 
 # A plain row repeats its column names and is several times the size of its Arrow form.
 _PLAIN_PART_BYTES = PART_BYTES // 16
@@ -104,7 +102,7 @@ class Reads:
         covered = {alias: aliases[alias] for alias in filter(grant.covers, aliases)}
         return wire.ListAliasesResponse(aliases=covered)
 
-    def _search_one(
+    def _search_one[Response: (wire.SearchResponse, wire.StreamSearchResponse)](
         self, request: wire.SearchRequest | wire.StreamSearchRequest, call: Call, response: Response
     ) -> Response:
         queries = [decode_query(request.query)]

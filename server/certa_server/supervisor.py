@@ -68,7 +68,7 @@ class Supervisor:
     def close(self) -> None:
         self._opened.close()
 
-    def _keep_alive(self, slot: "_Slot") -> None:
+    def _keep_alive(self, slot: _Slot) -> None:
         # A collection that has been dropped since the start must not keep a worker from returning.
         settings = replace(self._settings, prewarm=())
         while True:
@@ -100,7 +100,7 @@ class Supervisor:
                 slot.ask(evicted, publish)
         return held_bytes
 
-    def _serving(self) -> list["_Slot"]:
+    def _serving(self) -> list[_Slot]:
         return [slot for slot in self._slots if slot.is_serving]
 
     def _stop_workers(self) -> None:
@@ -152,7 +152,7 @@ class _Slot:
     def await_serving(self) -> None:
         try:
             failure = self._pipe.recv()
-        except (EOFError, OSError):
+        except EOFError, OSError:
             failure = Unavailable(f"worker {self.number} ended while it was starting")
         if failure:
             raise failure

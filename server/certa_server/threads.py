@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from typing import Any, TypeAlias
+from typing import Any
 
 from certa_server.lanes import Lane
 
@@ -16,7 +16,7 @@ from certa_server.lanes import Lane
 _MAX_THREADS = 4_096
 _IDLE_SECONDS = 30
 
-_Task: TypeAlias = tuple[Callable[..., Any], tuple[Any, ...]]
+type _Task = tuple[Callable[..., Any], tuple[Any, ...]]
 
 
 def wake_without_preempting() -> None:

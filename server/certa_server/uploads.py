@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -13,8 +13,8 @@ from certa.v1 import service_pb2 as wire
 from certa_model.description import Description
 from certa_model.errors import InvalidArgument, shown
 
-Upload: TypeAlias = wire.CreateCollectionRequest | wire.UpsertRowsRequest | wire.UpdateRowsRequest
-_Types: TypeAlias = dict[str, pa.DataType | None]
+type Upload = wire.CreateCollectionRequest | wire.UpsertRowsRequest | wire.UpdateRowsRequest
+type _Types = dict[str, pa.DataType | None]
 
 
 class _Part(NamedTuple):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterator
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from google.protobuf.message import Message
 
@@ -17,8 +17,6 @@ from certa_server.access import Grant
 from certa_server.gate import Replies
 from certa_server.progress import ReportingCall
 from certa_server.uploads import Upload, open_upload
-
-T = TypeVar("T")
 
 
 class Writes:
@@ -106,7 +104,7 @@ class Writes:
         yield response(row_count=written)
 
 
-def _run(
+def _run[T](
     work: Callable[[], T], request: Any, response: Callable[..., Message], call: ReportingCall
 ) -> Generator[Message, None, T]:
     def reply(progress: Progress) -> Message:

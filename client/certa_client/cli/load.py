@@ -29,7 +29,9 @@ from certa_model.indexes import Index, TextIndex, VectorIndex, check_index
 @click.option("--key", metavar="COLUMN", help="Identifies a row. By default rows are numbered.")
 @indexing
 @click.option("--update", is_flag=True, help="Change only the files' columns of existing rows.")
-@click.option("--format", type=click.Choice(get_args(Format)), help="If a name does not tell it.")
+@click.option(
+    "--format", type=click.Choice(get_args(Format.__value__)), help="If a name does not tell it."
+)
 @click.option(
     "--type",
     "types",

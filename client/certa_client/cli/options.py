@@ -5,14 +5,14 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import wraps
-from typing import Any, TypeAlias
+from typing import Any
 
 import click
 
 from certa_client.database import DEFAULT_TARGET, Database, connect, is_address
 from certa_model.errors import NotFound
 
-Command: TypeAlias = Callable[..., None]
+type Command = Callable[..., None]
 _FILE = click.Path(exists=True, dir_okay=False)
 
 
@@ -75,7 +75,7 @@ def _parameters(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -
             raise click.BadParameter(f"expected NAME=VALUE, not {pair!r}")
         try:
             parameters[name] = json.loads(text)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             parameters[name] = text
     return parameters
 

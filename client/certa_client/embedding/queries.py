@@ -2,14 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 from certa_model.description import Description
 from certa_model.errors import InvalidArgument, shown, unknown
 from certa_model.indexes import VectorIndex
 from certa_model.queries import Hybrid, Nearest, Query, check_query
-
-_Query = TypeVar("_Query", bound=Query)
 
 
 def needs_embedding(query: object) -> bool:
@@ -26,7 +23,7 @@ def embed_queries(queries: Sequence[Query], description: Description) -> list[Qu
     return [_embedded(query, description) for query in queries]
 
 
-def _embedded(query: _Query, description: Description) -> _Query:
+def _embedded[Given: Query](query: Given, description: Description) -> Given:
     if needs_embedding(query):
         check_query(query)
     if isinstance(query, Hybrid) and needs_embedding(query):

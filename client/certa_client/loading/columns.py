@@ -56,7 +56,7 @@ class Expected:
         names = self.spell(rows.schema.names)
         if names == rows.schema.names:
             return rows
-        schema = pa.schema(map(pa.Field.with_name, rows.schema, names))
+        schema = pa.schema(map(pa.Field.with_name, rows.schema, names, strict=True))
         return pa.RecordBatchReader.from_batches(
             schema, (batch.rename_columns(names) for batch in rows)
         )

@@ -48,7 +48,7 @@ def read_files(load: Load) -> pa.RecordBatchReader:
 
 
 def _check_options(files: Files) -> None:
-    check_choice("format", files.format, (*get_args(Format), None))
+    check_choice("format", files.format, (*get_args(Format.__value__), None))
     check_choice("decimal", files.decimal, (".", ",", None))
     check_choice("quote", files.quote, ('"', "'", ""))
     if files.skip_rows is not None:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from contextlib import ExitStack, contextmanager
 from itertools import chain
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import pyarrow as pa
 
@@ -21,8 +21,8 @@ class ArrowStream(Protocol):
     def __arrow_c_stream__(self, requested_schema: Any = None) -> object: ...
 
 
-Data: TypeAlias = str | os.PathLike[str] | Files | ArrowStream | Iterable[Any] | pa.Schema
-Keys: TypeAlias = int | str | Iterable[Any]
+type Data = str | os.PathLike[str] | Files | ArrowStream | Iterable[Any] | pa.Schema
+type Keys = int | str | Iterable[Any]
 
 
 def _as_files(data: Data) -> Files | None:

@@ -51,7 +51,7 @@ def _ask(pipes: list[Connection], order: object) -> list[Outcome]:
         for pipe in pipes:
             pipe.send(order)
         replies = [pipe.recv() for pipe in pipes]
-    except (EOFError, OSError):
+    except EOFError, OSError:
         raise Internal("a client process ended before the test did") from None
     for reply in replies:
         if isinstance(reply, CertaError):

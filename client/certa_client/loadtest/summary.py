@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ from certa_client.loadtest.plan import KINDS, Plan, kind_of
 from certa_client.loadtest.runner import Block
 from certa_model.results import Certificate
 
-Json: TypeAlias = dict[str, Any]
+type Json = dict[str, Any]
 
 _PERCENTILES = {"p50": 50, "p95": 95, "p99": 99, "max": 100}
 _CURVE = 0, 25, 50, 75, 90, 95, 98, 99, 99.5, 99.8, 99.9, 99.95, 99.99

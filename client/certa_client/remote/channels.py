@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator
 from itertools import cycle
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import grpc
 from google.protobuf.message_factory import GetMessageClass
@@ -15,7 +15,7 @@ from certa_model import limits
 from certa_model.addresses import Address
 from certa_model.errors import FailedPrecondition, InvalidArgument, shown
 
-File: TypeAlias = str | os.PathLike[str]
+type File = str | os.PathLike[str]
 
 _DEFAULT_PORT = 50051
 _SERVICE = wire.DESCRIPTOR.services_by_name["CertaService"]

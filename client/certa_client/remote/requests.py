@@ -1,7 +1,7 @@
 """Builds requests, raising for a malformed argument what the engine would have raised."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from google.protobuf.message import Message
 
@@ -15,10 +15,8 @@ from certa_model.errors import InvalidArgument, ResourceExhausted
 from certa_model.options import Filter, SearchOptions, check_columns, check_filter, check_options
 from certa_model.queries import Query, check_query
 
-Request = TypeVar("Request", bound=Message)
 
-
-def named(request: Callable[..., Request], name: str, **fields: Any) -> Request:
+def named[Request: Message](request: Callable[..., Request], name: str, **fields: Any) -> Request:
     check_text("a collection's name", name, limits.MAX_QUERY_CHARACTERS)
     try:
         return request(collection=name, **fields)
@@ -26,7 +24,7 @@ def named(request: Callable[..., Request], name: str, **fields: Any) -> Request:
         raise _unsendable(error) from None
 
 
-def search_request(
+def search_request[Request: Message](
     request: Callable[..., Request], name: str, queries: Sequence[Query], options: SearchOptions
 ) -> Request:
     """Build a request with `query`, or with `queries` unless there is exactly one."""

@@ -85,9 +85,7 @@ class RemoteService:
         request = named(wire.CountRowsRequest, name, **matching(query, where))
         return int(self._transport.unary("CountRows", request, call).row_count)
 
-    def get(
-        self, name: str, keys: "pa.Array", select: Sequence[str] | None, call: Call
-    ) -> "pa.Table":
+    def get(self, name: str, keys: pa.Array, select: Sequence[str] | None, call: Call) -> pa.Table:
         from certa.codec.arrow import encode_keys
 
         request = named(wire.GetRowsRequest, name, keys=encode_keys(keys), **selecting(select))
@@ -100,7 +98,7 @@ class RemoteService:
         where: Filter | None,
         select: Sequence[str] | None,
         call: Call,
-    ) -> "pa.RecordBatchReader":
+    ) -> pa.RecordBatchReader:
         request = named(wire.ScanRowsRequest, name, **matching(query, where), **selecting(select))
         return self._rows("ScanRows", request, call)
 
@@ -119,7 +117,7 @@ class RemoteService:
     def create_collection(
         self,
         name: str,
-        rows: "pa.RecordBatchReader",
+        rows: pa.RecordBatchReader,
         key: str | None,
         indexes: Sequence[Index],
         call: Call,
@@ -130,13 +128,13 @@ class RemoteService:
         first = named(wire.CreateCollectionRequest, name, key=key, indexes=definitions)
         return self._load("CreateCollection", first, rows, call)
 
-    def upsert(self, name: str, rows: "pa.RecordBatchReader", call: Call) -> int:
+    def upsert(self, name: str, rows: pa.RecordBatchReader, call: Call) -> int:
         return self._load("UpsertRows", named(wire.UpsertRowsRequest, name), rows, call)
 
-    def update(self, name: str, rows: "pa.RecordBatchReader", call: Call) -> int:
+    def update(self, name: str, rows: pa.RecordBatchReader, call: Call) -> int:
         return self._load("UpdateRows", named(wire.UpdateRowsRequest, name), rows, call)
 
-    def delete(self, name: str, rows: "pa.Array | Filter", call: Call) -> int:
+    def delete(self, name: str, rows: pa.Array | Filter, call: Call) -> int:
         from certa.codec.arrow import encode_keys
 
         if isinstance(rows, Filter):
@@ -172,7 +170,7 @@ class RemoteService:
     def close(self) -> None:
         self._channels.close()
 
-    def _rows(self, rpc: str, request: Any, call: Call) -> "pa.RecordBatchReader":
+    def _rows(self, rpc: str, request: Any, call: Call) -> pa.RecordBatchReader:
         import pyarrow as pa
 
         from certa.codec.arrow import read_ipc
@@ -184,7 +182,7 @@ class RemoteService:
         batches = (batch for part in chain((first,), parts) for batch in part.to_batches())
         return pa.RecordBatchReader.from_batches(first.schema, batches)
 
-    def _load(self, rpc: str, first: Any, rows: "pa.RecordBatchReader", call: Call) -> int:
+    def _load(self, rpc: str, first: Any, rows: pa.RecordBatchReader, call: Call) -> int:
         from certa_client.remote.loads import load
 
         first.report_progress = call.wants_progress

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any
 
 import grpc
 from google.protobuf.message import Message
@@ -18,8 +18,6 @@ from certa_client.remote.channels import Channels
 from certa_client.remote.requests import serialize
 from certa_model.call import Call
 from certa_model.errors import Cancelled, CertaError, DeadlineExceeded, InvalidArgument, Unavailable
-
-T = TypeVar("T")
 
 # The system deals connections to workers at random, so it takes several each to reach them all.
 _CONNECTIONS_PER_WORKER = 8
@@ -67,7 +65,7 @@ class Transport:
         finally:
             stream.cancel()
 
-    def _retry(self, attempt: Callable[[], T], call: Call, writes: bool) -> T:
+    def _retry[T](self, attempt: Callable[[], T], call: Call, writes: bool) -> T:
         failures = 0
         while True:
             try:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,6 @@ from certa_core.cluster.statistics import (
 )
 from certa_core.masks import Bitmap, RowMask
 from certa_core.ranking import ROW_BITS, ROW_MASK, Ranking
-from certa_core.search.lazy import lazy
 from certa_core.search.matches import Matches, ScoredMatches, TextMatches
 from certa_core.search.searcher import Searcher
 from certa_core.store.cache import Cache
@@ -107,7 +107,7 @@ class _SpreadMatches(TextMatches):
             snapshot, mask, call, function, statistics, query
         )
 
-    @lazy
+    @cached_property
     def mask(self) -> RowMask:
         found: dict[int, tuple[Bitmap | None, int]] = {}
         for numbers, (bitmaps, counts) in self._ask(work.mask_matches, self._allowed):

@@ -4,21 +4,18 @@ import threading
 import time
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
-
-T = TypeVar("T")
 
 _FILLED = 0.9
 
 
 @dataclass(slots=True)
-class _Entry(Generic[T]):
+class _Entry[T]:
     value: T
     size: int
     used: float
 
 
-class BoundedCache(Generic[T]):
+class BoundedCache[T]:
     def __init__(self, budget_bytes: int) -> None:
         self.budget_bytes = budget_bytes
         self.size_bytes = 0

@@ -164,7 +164,7 @@ def _compare_values(left: Any, sign: str, right: Any) -> Predicate:
     try:
         if len(kinds) == 1 or kinds <= {int, float, Decimal}:
             return EVERY_ROW if OPERATORS[sign](left, right) else NO_ROW
-    except (TypeError, ArithmeticError):
+    except TypeError, ArithmeticError:
         pass
     raise InvalidArgument(f"cannot compare {_described(left)} with {_described(right)}")
 

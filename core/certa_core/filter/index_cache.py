@@ -3,14 +3,12 @@
 import threading
 import weakref
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from certa_core.filter.cache import BoundedCache
 from certa_core.filter.column_index import ColumnIndex
 from certa_core.filter.columns import Column
 from certa_core.snapshot import Segment, Snapshot
-
-T = TypeVar("T")
 
 # `numbers` or `text_ends`, `starts`, `rows`, `codes` and `prefixes`, when no value repeats.
 _MOST_BYTES_PER_ROW = 24
@@ -57,7 +55,7 @@ class ColumnIndexes:
     def has_room(self, size: int) -> bool:
         return self._kept.has_room(size + _ENTRY_BYTES, _IDLE_SECONDS)
 
-    def build(self, segment: Segment, name: Hashable, make: Callable[[], T]) -> T:
+    def build[T](self, segment: Segment, name: Hashable, make: Callable[[], T]) -> T:
         """Make something that has `nbytes`, and keep it for no longer than the segment lasts."""
         key = segment.id, name
         with self._building:

@@ -109,7 +109,7 @@ def pack_conditions(snapshot: Snapshot, predicate: Predicate, held: list[object]
     return packed
 
 
-def _read_shape(snapshot: Snapshot, known: _Known, sql: str) -> tuple["Template", Lifted]:
+def _read_shape(snapshot: Snapshot, known: _Known, sql: str) -> tuple[Template, Lifted]:
     for remembered in known.templates, known.by_stencil:
         if len(remembered) >= _REMEMBERED_SHAPES:
             remembered.clear()

@@ -7,7 +7,7 @@ needs: a row where a comparison is NULL is in neither it nor its negation.
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from certa_core.filter.columns import Column
 from certa_core.filter.scales import Bound
@@ -47,20 +47,20 @@ class ColumnsCompared(NamedTuple):
 
 
 class AllOf(NamedTuple):
-    parts: Sequence["Predicate"]
+    parts: Sequence[Predicate]
 
 
 class AnyOf(NamedTuple):
-    parts: Sequence["Predicate"]
+    parts: Sequence[Predicate]
 
 
 class Others(NamedTuple):
     """The rows where `part` is FALSE or NULL."""
 
-    part: "Predicate"
+    part: Predicate
 
 
-Predicate: TypeAlias = Ranges | Missing | Pattern | ColumnsCompared | AllOf | AnyOf | Others
+type Predicate = Ranges | Missing | Pattern | ColumnsCompared | AllOf | AnyOf | Others
 
 EVERY_ROW = AllOf(())
 NO_ROW = AnyOf(())

@@ -12,7 +12,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from decimal import Decimal
 from fractions import Fraction
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +21,7 @@ import pyarrow.compute as pc
 from certa_core.filter.moments import Moment, read_instant, read_time_of_day
 
 # A place in a scale's order. It may lie beyond every key that the column can hold.
-Bound: TypeAlias = Any
+type Bound = Any
 
 _LOWEST, _HIGHEST = -(2**63), 2**63 - 1
 # Beyond any stored number, decimals of 76 digits included.

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 from itertools import pairwise
-from typing import Any, TypeAlias
+from typing import Any
 
 import pyarrow as pa
 import sqlglot
@@ -19,11 +19,11 @@ from certa_core.filter.columns import Column, find_column
 from certa_core.filter.predicates import AllOf, AnyOf, Others, Predicate, join
 from certa_model.errors import InvalidArgument, shown, unknown
 
-Node: TypeAlias = Any
+type Node = Any
 # The literals in order, and the parameters by name.
-Values: TypeAlias = tuple[Sequence[Any], Mapping[str, Any]]
-Template: TypeAlias = Callable[[Values], Predicate]
-Operand: TypeAlias = Callable[[Values], Any]
+type Values = tuple[Sequence[Any], Mapping[str, Any]]
+type Template = Callable[[Values], Predicate]
+type Operand = Callable[[Values], Any]
 
 _SIGNS = {exp.EQ: "=", exp.NEQ: "!=", exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
 _TIME_READERS = {
@@ -294,7 +294,7 @@ def _parameter(params: Mapping[str, Any], name: str) -> Any:
 def _moment(kind: str, value: Any) -> Any:
     try:
         return None if value is None else _TIME_READERS[kind](value)
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise InvalidArgument(f"{kind} takes a string in ISO 8601 form") from None
 
 

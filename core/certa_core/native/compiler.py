@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable
 from functools import cache, wraps
 from pathlib import Path
-from typing import Any, TypeVar, cast, get_type_hints
+from typing import Any, cast, get_type_hints
 
 from numba import config
 from numba.core import caching
@@ -21,8 +21,6 @@ from certa_core.native import lowering  # noqa: F401  (registers spans and struc
 from certa_core.native.layout import numba_type
 from certa_core.native.steps import KernelCompiler, Step
 
-F = TypeVar("F", bound=Callable[..., Any])
-
 _PACKAGES = {
     "certa_core": Path(__file__).parent.parent,
     "certa_model": Path(certa_model.__file__).parent,
@@ -33,7 +31,7 @@ _log = logging.getLogger("certa.kernels")
 _loaders: list[Callable[[], object]] = []
 
 
-def kernel(function: F) -> F:
+def kernel[F: Callable[..., Any]](function: F) -> F:
     """Compile a function that Python calls, by position. It runs without the GIL.
 
     Its annotations are its one signature: int, float, bool, Call, Span[...] or a Struct. A Span
@@ -57,13 +55,13 @@ def kernel(function: F) -> F:
     return cast(F, call)
 
 
-def step(function: F) -> F:
+def step[F: Callable[..., Any]](function: F) -> F:
     """Compile a function that only kernels call, once for each set of argument types."""
     # Left unsaid, it would be inherited from whichever caller was compiled first.
     return cast(F, Step(function, **_OPTIONS, forceinline=False))
 
 
-def inline(function: F) -> F:
+def inline[F: Callable[..., Any]](function: F) -> F:
     """Make a step that is always merged into its caller, for use inside hot loops."""
     return cast(F, Step(function, **_OPTIONS, forceinline=True))
 
@@ -135,7 +133,7 @@ class _Locator(caching._CacheLocator):  # type: ignore[misc]
         self._py_file = source_file
 
     @classmethod
-    def from_function(cls, function: Callable[..., Any], source_file: str) -> "_Locator":
+    def from_function(cls, function: Callable[..., Any], source_file: str) -> _Locator:
         locator = cls(function, source_file)
         locator.ensure_cache_path()
         return locator

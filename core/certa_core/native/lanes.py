@@ -5,7 +5,7 @@ gives an integer with a bit per lane, lane 0 lowest; `compress` and `blend` take
 """
 
 import operator
-from typing import Any, TypeAlias
+from typing import Any
 
 from llvmlite import ir
 from numba import types
@@ -18,7 +18,7 @@ from certa_core.native.compiler import has_cpu_feature, instruction
 from certa_core.native.layout import loaded_type
 from certa_core.native.lowering import I32, I64, item_pointer
 
-Lanes: TypeAlias = Any
+type Lanes = Any
 
 
 class LanesType(types.Type):  # type: ignore[misc]

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeVar, get_type_hints, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, get_type_hints, overload
 
 import numpy as np
 import pyarrow as pa
@@ -11,17 +11,15 @@ from numpy.typing import NDArray
 
 from certa_model.call import Call
 
-T = TypeVar("T")
-
 if TYPE_CHECKING:
 
-    class _Items(Protocol[T]):
+    class _Items[T](Protocol):
         def __len__(self) -> int: ...
         def __iter__(self) -> Iterator[T]: ...
         @overload
         def __getitem__(self, index: int, /) -> T: ...
         @overload
-        def __getitem__(self, index: slice, /) -> "_Items[T]": ...
+        def __getitem__(self, index: slice, /) -> _Items[T]: ...
         def __setitem__(self, index: int, value: T, /) -> None: ...
 
     # A kernel reads every integer as an int64, whatever its stored width, which keeps it clear of
@@ -39,7 +37,7 @@ if TYPE_CHECKING:
 
     # Inside a kernel, memory that something else owns; its indexes are never negative. From Python,
     # any contiguous buffer.
-    Span = _Items[T] | Any
+    type Span[T] = _Items[T] | Any
 
 else:
     i8, u8, i16, u16 = np.int8, np.uint8, np.int16, np.uint16
@@ -57,7 +55,7 @@ class SpanType(types.IterableType):  # type: ignore[misc]
         super().__init__(f"Span[{item}]")
 
     @property
-    def iterator_type(self) -> "SpanIteratorType":
+    def iterator_type(self) -> SpanIteratorType:
         return SpanIteratorType(self)
 
 
@@ -68,7 +66,7 @@ class SpanIteratorType(types.SimpleIteratorType):  # type: ignore[misc]
 
 
 class StructType(types.Type):  # type: ignore[misc]
-    def __init__(self, definition: type["Struct"]) -> None:
+    def __init__(self, definition: type[Struct]) -> None:
         self.definition = definition
         super().__init__(f"{definition.__module__}.{definition.__qualname__}")
 
@@ -110,7 +108,7 @@ def _format(field: Any) -> str:
 class Table(bytearray):
     """Structs end to end, which Python passes where a kernel expects a Span of them."""
 
-    def __init__(self, records: Sequence["Struct"]) -> None:
+    def __init__(self, records: Sequence[Struct]) -> None:
         super().__init__(b"".join([record.memory for record in records]))
         self.records = records
 

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -12,8 +12,6 @@ from numba.core import cgutils
 from certa_core.native.compiler import inline, instruction, step
 from certa_core.native.layout import Span, SpanType, Struct, item_size, u8
 from certa_core.native.lowering import I8, I32, I64, POINTER, item_pointer, make_span
-
-T = TypeVar("T")
 
 CACHE_LINE_BYTES = 64
 # Pages of an arena that are never touched cost nothing. A larger one is freed after its call.
@@ -99,7 +97,7 @@ class ArenaFull(Exception):
 
 
 @inline
-def take(arena: Arena, item: Callable[..., T], count: int) -> "Span[T]":
+def take[T](arena: Arena, item: Callable[..., T], count: int) -> Span[T]:
     """`take(arena, u32, n)`: uninitialized items, starting on a cache line."""
     return reinterpret(_take_bytes(arena, count * size_of(item)), item)
 
@@ -127,7 +125,7 @@ class _ThreadArena(threading.local):
 _thread = _ThreadArena()
 
 
-def with_arena(run: Callable[..., T], *arguments: Any) -> T:
+def with_arena[T](run: Callable[..., T], *arguments: Any) -> T:
     """Call a kernel with an empty Arena first, and again with a larger one if that fills."""
     _thread.used[0] = 0
     arena = _thread.arena

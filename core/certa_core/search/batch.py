@@ -142,7 +142,7 @@ def _cursor(snapshot: Snapshot, queries: Sequence[Query], options: SearchOptions
     cursor = read_cursor(options.after)
     try:
         is_same = cursor.fingerprint == fingerprint(queries[0], options)
-    except (TypeError, ValueError, OverflowError, RecursionError):
+    except TypeError, ValueError, OverflowError, RecursionError:
         is_same = False
     if not is_same or options.depth not in (None, cursor.depth):
         check_query(queries[0])

@@ -70,7 +70,7 @@ class ColumnReader:
         ]
         self._table: Any = None
 
-    def mapped_text(self) -> "Span[Chunks] | None":
+    def mapped_text(self) -> Span[Chunks] | None:
         """Return a column of strings for `text_at`, once `read` has opened it."""
         return self._table if self._width == _VARIABLE else None
 

@@ -4,7 +4,6 @@ from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import compress, count, pairwise, repeat
-from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -33,7 +32,7 @@ from certa_model.queries import TextQuery
 from certa_model.results import Highlight
 
 # The terms that can stand at each position of a leaf, or None for a dropped word.
-Slots: TypeAlias = list[set[str] | None]
+type Slots = list[set[str] | None]
 
 
 class HitTexts:

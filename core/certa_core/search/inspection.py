@@ -57,7 +57,7 @@ class BoundLeaf(NamedTuple):
 
 class BoundGroup(NamedTuple):
     group: Group
-    children: list["BoundLeaf | BoundGroup"]
+    children: list[BoundLeaf | BoundGroup]
 
 
 def read_words(opened: OpenedText, strings: pa.Array) -> Words:

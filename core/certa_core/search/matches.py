@@ -1,6 +1,6 @@
 """Every match of a query: as a set of rows, a count, or rows with scores."""
 
-from typing import TypeAlias
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,13 +11,12 @@ from certa_core.native.compiler import kernel
 from certa_core.native.layout import Span, i64
 from certa_core.ranking import ROW_BITS, ROW_MASK
 from certa_core.search.inspection import query_tree
-from certa_core.search.lazy import lazy
 from certa_core.search.union import alternatives, empty_mask, union_count, union_mask
 from certa_core.snapshot import Snapshot
 from certa_model.call import Call
 from certa_model.queries import TextQuery
 
-Scored: TypeAlias = tuple[NDArray[np.int64], NDArray[np.float32]]
+type Scored = tuple[NDArray[np.int64], NDArray[np.float32]]
 
 
 class Matches:
@@ -26,7 +25,7 @@ class Matches:
     def __init__(self, snapshot: Snapshot, allowed: RowMask) -> None:
         self._snapshot, self._allowed = snapshot, allowed
 
-    @lazy
+    @cached_property
     def mask(self) -> RowMask:
         return self._allowed
 
@@ -42,7 +41,7 @@ class ScoredMatches(Matches):
         self._snapshot = snapshot
         self._addresses, self._scores = scored
 
-    @lazy
+    @cached_property
     def mask(self) -> RowMask:
         bitmaps, counts = (
             empty_mask(self._snapshot),
@@ -58,7 +57,7 @@ class ScoredMatches(Matches):
         known, scores = self._by_address
         return scores[known.searchsorted(addresses)]
 
-    @lazy
+    @cached_property
     def _by_address(self) -> Scored:
         order = self._addresses.argsort()
         return self._addresses[order], self._scores[order]
@@ -73,7 +72,7 @@ class TextMatches(Matches):
         tree = query_tree(snapshot, query, call)
         self._leaves = [] if tree is None else alternatives(tree)
 
-    @lazy
+    @cached_property
     def mask(self) -> RowMask:
         if self._leaves is None:
             return self.scored(self._allowed).mask

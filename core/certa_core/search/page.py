@@ -1,7 +1,7 @@
 """The hits of one query, and the places that a ranking can be continued from."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,7 @@ from certa_core.masks import RowMask
 from certa_core.ranking import Ranking
 
 # The score and the key of the last hit seen.
-Position: TypeAlias = tuple[float, Any]
+type Position = tuple[float, Any]
 
 
 class Page(NamedTuple):
@@ -20,7 +20,7 @@ class Page(NamedTuple):
     # One row, as in `Results.certificates`.
     certificate: NDArray[np.int64] | None = None
 
-    def part(self, chosen: Any) -> "Page":
+    def part(self, chosen: Any) -> Page:
         """Copy some hits. An embedded caller may change them, and `self` may be cached."""
         return Page(
             self.addresses[chosen],
@@ -31,7 +31,7 @@ class Page(NamedTuple):
 
 
 # Gives the next k hits of one ranking. The mask may be narrowed between calls to spare it work.
-Ranker: TypeAlias = Callable[[int, RowMask, Position | None], Page]
+type Ranker = Callable[[int, RowMask, Position | None], Page]
 
 
 def page_of(ranking: Ranking) -> Page:

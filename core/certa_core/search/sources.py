@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from certa_core.filter.cache import BoundedCache
@@ -9,7 +10,6 @@ from certa_core.masks import RowMask
 from certa_core.search.explanations import explain_text
 from certa_core.search.fusion import RANK_OFFSET, Fusion
 from certa_core.search.key_order import KeyWalk, page_at
-from certa_core.search.lazy import lazy
 from certa_core.search.matches import Matches, ScoredMatches
 from certa_core.search.page import Page, Position, continue_page, join_pages, page_of
 from certa_core.search.searcher import searcher_of
@@ -60,7 +60,7 @@ class Source:
         walk = KeyWalk(self.snapshot, mask, None if after is None else after[1])
         return page_at(self.snapshot, walk.next_addresses(k))
 
-    @lazy
+    @cached_property
     def matches(self) -> Matches:
         return Matches(self.snapshot, self.mask)
 
@@ -108,7 +108,7 @@ class TextSource(Source):
     def explain(self, page: Page) -> list[Explanation]:
         return self._explain(self.query, page.addresses, page.scores.tolist())
 
-    @lazy
+    @cached_property
     def matches(self) -> Matches:
         return self.searcher.text_matches(self.snapshot, self.query, self.mask, self.call)
 
@@ -127,11 +127,11 @@ class NearestSource(Source):
     def explain(self, page: Page) -> list[Explanation]:
         return self._explain(self.query, page.addresses, page.scores.tolist())
 
-    @lazy
+    @cached_property
     def matches(self) -> Matches:
         return ScoredMatches(self.snapshot, (self._whole.addresses, self._whole.scores))
 
-    @lazy
+    @cached_property
     def _whole(self) -> Page:
         if self.cursor is None:
             return self._ranking()
@@ -151,7 +151,7 @@ class NearestSource(Source):
         rest = continue_page(self._nearest(depth), depth - lead, last, ascending=True)
         return join_pages([self._lead, rest])
 
-    @lazy
+    @cached_property
     def _lead(self) -> Page:
         return self._nearest(self._extent[1])
 
@@ -186,11 +186,11 @@ class HybridSource(Source):
         totals = zip(page.scores.tolist(), parts, strict=True)
         return [Explanation(score, "the sum over the queries", each) for score, each in totals]
 
-    @lazy
+    @cached_property
     def legs(self) -> list[Any]:
         return [parsed(self.snapshot, leg) for leg in self.query.queries]
 
-    @lazy
+    @cached_property
     def fusion(self) -> Fusion:
         depth, pages = self._extent[0], []
         for leg in self.legs:
@@ -202,11 +202,11 @@ class HybridSource(Source):
             pages.append(page_of(run(self.snapshot, [leg], depth, self.mask, self.call)))
         return Fusion(self.snapshot, self.query, pages)
 
-    @lazy
+    @cached_property
     def matches(self) -> Matches:
         return ScoredMatches(self.snapshot, (self._whole.addresses, self._whole.scores))
 
-    @lazy
+    @cached_property
     def _whole(self) -> Page:
         return self.fusion.best()
 

@@ -15,7 +15,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import pyarrow as pa
 from obstore.exceptions import (
@@ -42,8 +42,6 @@ _RETRY_PAUSES_SECONDS = (0, 0.01, 0.05, 0.2, 0.6)
 _SILENCE_SECONDS = 30
 _LONGEST_TRANSFER = timedelta(hours=6)
 _UPLOADS_AT_ONCE = 8
-
-_T = TypeVar("_T")
 
 
 class _Clock:
@@ -265,7 +263,7 @@ def _connect(url: str, timeout: timedelta, retries: int) -> S3Store:
         )
 
 
-def _request(send: Callable[[], _T]) -> _T:
+def _request[T](send: Callable[[], T]) -> T:
     """Make a request that is safe to repeat, until it is answered or the store has been silent.
 
     The library never repeats a conditional PUT whose connection was reset. But a store may close

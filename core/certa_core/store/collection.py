@@ -39,7 +39,7 @@ class Collection:
         storage: Storage,
         collection_id: str,
         cache: Cache,
-        on_commit: Callable[["Collection"], None],
+        on_commit: Callable[[Collection], None],
     ) -> None:
         self.id = collection_id
         self.storage = storage
@@ -107,7 +107,7 @@ class Collection:
                 # The write is durable. If it cannot be opened, that is for readers to report.
                 with self._opening, suppress(CertaError, OSError):
                     seen = self._install(record, draft.inline_members)
-            except (OSError, DataLoss):
+            except OSError, DataLoss:
                 with suppress(OSError):
                     self._check_not_dropped()
                 raise

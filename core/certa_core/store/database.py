@@ -73,7 +73,7 @@ class Database:
         if self._changes[CATALOG_SLOT] == self._stamp:
             try:
                 return self._by_name[name]
-            except (KeyError, TypeError):
+            except KeyError, TypeError:
                 pass
         self.catalog(call)
         with self._guard:

@@ -37,7 +37,7 @@ class Deletions(NamedTuple):
             return np.arange(row_count)
         return np.flatnonzero(unpack_bitmap(self.live, row_count))
 
-    def without(self, rows: NDArray[np.int64], row_count: int) -> "Deletions":
+    def without(self, rows: NDArray[np.int64], row_count: int) -> Deletions:
         """Delete rows that are live and distinct."""
         entry = self.entry
         if entry is not None and len(entry.recent) + len(rows) <= _MOST_RECENT:

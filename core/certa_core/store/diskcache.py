@@ -80,7 +80,7 @@ class DiskCache:
         with self._local.lock(_COPIES, Call()):
             try:
                 total = int(self._tally.read_text()) + added
-            except (FileNotFoundError, ValueError):
+            except FileNotFoundError, ValueError:
                 total = self._budget_bytes + 1
             if total > self._budget_bytes:
                 total = added + self._shrink(self._budget_bytes * (1 - _HEADROOM_SHARE) - added)

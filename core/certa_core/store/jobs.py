@@ -20,7 +20,7 @@ from certa_model.indexes import VectorIndex
 @dataclass(frozen=True)
 class Job:
     # A plain function of a module, so that it can be sent by name.
-    recipe: Callable[[Workspace, "Job"], Segment]
+    recipe: Callable[[Workspace, Job], Segment]
     definition: Definition
     # The rows come from these segments or these batches. Whoever has done with the batches empties
     # the list, so that their memory is free for indexing.

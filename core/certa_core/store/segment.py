@@ -101,7 +101,7 @@ class Segment:
         column: str,
         scratch: Path,
         call: Call,
-        neighbours: Sequence["Segment"] = (),
+        neighbours: Sequence[Segment] = (),
         sources: Sequence[MergeSource] = (),
     ) -> IndexData | None:
         values = self.column(column)
@@ -128,7 +128,7 @@ class Segment:
 
     def redefined(
         self, definition: Definition, index_files: Mapping[str, StoredFile | None]
-    ) -> "Segment":
+    ) -> Segment:
         """Return these rows with other indexes, keeping what is known of those that stay."""
         if definition is self.definition and index_files == self.index_files:
             return self
@@ -177,5 +177,5 @@ class Member(NamedTuple):
         entry = self.segment.rows.entry
         return entry.value_bytes * self.deletions.live_count // entry.row_count
 
-    def without(self, rows: NDArray[np.int64]) -> "Member":
+    def without(self, rows: NDArray[np.int64]) -> Member:
         return Member(self.segment, self.deletions.without(rows, self.segment.row_count))

@@ -111,7 +111,7 @@ def logging_failure(work: str) -> Iterator[None]:
     """Let background work fail without ending its thread. It is tried again later."""
     try:
         yield
-    except (Cancelled, NotFound):
+    except Cancelled, NotFound:
         pass
     except (CertaError, OSError) as error:
         _log.warning("%s failed: %s", work, error)

@@ -4,33 +4,31 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import nullcontext
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from certa_model.call import Call
 
 # How soon a wait sees that its call has ended.
 _CHECK_SECONDS = 0.02
 
-_T = TypeVar("_T")
-
 
 class WaitFor(Protocol):
-    def __call__(
-        self, work: Callable[[], _T], call: Call | None, lock: "threading.Lock | None" = None
-    ) -> _T:
+    def __call__[T](
+        self, work: Callable[[], T], call: Call | None, lock: threading.Lock | None = None
+    ) -> T:
         """Do some work while holding `lock`, and return its result. Chores have no `call`."""
 
 
-def in_this_thread(
-    work: Callable[[], _T], call: Call | None, lock: "threading.Lock | None" = None
-) -> _T:
+def in_this_thread[T](
+    work: Callable[[], T], call: Call | None, lock: threading.Lock | None = None
+) -> T:
     with lock or nullcontext():
         return work()
 
 
-def in_another_thread(
-    work: Callable[[], _T], call: Call | None, lock: "threading.Lock | None" = None
-) -> _T:
+def in_another_thread[T](
+    work: Callable[[], T], call: Call | None, lock: threading.Lock | None = None
+) -> T:
     """The work outlasts a call that ends, or calls with short timeouts could never finish it."""
     if call is None:
         return in_this_thread(work, call, lock)
@@ -39,7 +37,7 @@ def in_another_thread(
     while not lock.acquire(timeout=_CHECK_SECONDS):
         call.check()
 
-    def work_and_release() -> _T:
+    def work_and_release() -> T:
         try:
             return work()
         finally:
@@ -53,9 +51,9 @@ def in_another_thread(
     return result_of(outcome, call)
 
 
-def started(work: Callable[[], _T]) -> Future[_T]:
+def started[T](work: Callable[[], T]) -> Future[T]:
     """Unlike an executor's threads, this one does not keep the program from ending."""
-    outcome = Future[_T]()
+    outcome = Future[T]()
 
     def run() -> None:
         try:
@@ -67,7 +65,7 @@ def started(work: Callable[[], _T]) -> Future[_T]:
     return outcome
 
 
-def result_of(outcome: Future[_T], call: Call) -> _T:
+def result_of[T](outcome: Future[T], call: Call) -> T:
     while not wait([outcome], _CHECK_SECONDS).done:
         call.check()
     if outcome.exception():

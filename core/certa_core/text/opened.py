@@ -60,7 +60,7 @@ class _LiveSegment:
 
 
 class OpenedText:
-    def __init__(self, index: TextIndex, snapshot: Snapshot, other: "OpenedText | None") -> None:
+    def __init__(self, index: TextIndex, snapshot: Snapshot, other: OpenedText | None) -> None:
         self.index = index
         reusable = other is not None and other.index == index
         self.analyzer: Analyzer = other.analyzer if other and reusable else analyzer_for(index)
@@ -85,14 +85,14 @@ class OpenedText:
         rows = self.field.row_count
         return {"rows_with_words": rows, "average_length": self.field.average_length if rows else 0}
 
-    def within(self, row_count: int, total_length: int, terms: Part) -> "OpenedText":
+    def within(self, row_count: int, total_length: int, terms: Part) -> OpenedText:
         """Return these segments under the statistics of a collection that has others too."""
         opened = copy(self)
         opened.total_length = total_length
         opened.field = opened._field(row_count, Part.table([terms]))
         return opened
 
-    def _field(self, row_count: int, shared: "Span[Part] | None") -> Field:
+    def _field(self, row_count: int, shared: Span[Part] | None) -> Field:
         average = self.total_length / row_count if row_count else 1.0
         return Field(
             parts=self._parts,

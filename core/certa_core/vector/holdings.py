@@ -26,7 +26,7 @@ class Piece(NamedTuple):
     copies: Rows
     partitions: Rows
 
-    def where(self, chosen: NDArray[np.bool_] | NDArray[np.intp]) -> "Piece":
+    def where(self, chosen: NDArray[np.bool_] | NDArray[np.intp]) -> Piece:
         return Piece(self.entries, *(values[chosen] for values in self[1:]))
 
 

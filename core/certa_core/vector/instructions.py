@@ -34,7 +34,7 @@ def _by_register(builder: Any, size: int, operate: Callable[..., Any], *rows: An
             )
             for row in rows
         ]
-        pieces.append(operate(*map(_pick, [builder] * len(rows), rows, spans)))
+        pieces.append(operate(*map(_pick, [builder] * len(rows), rows, spans, strict=True)))
     while len(pieces) > 1:
         both = range(2 * pieces[0].type.count)
         pairs = zip(pieces[::2], pieces[1::2], strict=True)

@@ -28,7 +28,7 @@ class OpenedVectors:
         self,
         name: str,
         snapshot: Snapshot,
-        other: "OpenedVectors | None",
+        other: OpenedVectors | None,
         lists_as: pa.DataType | None = None,
     ) -> None:
         """With `lists_as`, the column holds plain lists, which are read as that vector type."""

@@ -31,8 +31,8 @@ _CONVERSIONS = {
         lambda groups: [group.values[:] for group in groups],
     ),
     "metric": choice("metric", *METRICS),
-    "quantizer": choice("quantizer", *get_args(Quantizer)),
-    "sub_index": choice("sub_index", *get_args(SubIndex)),
+    "quantizer": choice("quantizer", *get_args(Quantizer.__value__)),
+    "sub_index": choice("sub_index", *get_args(SubIndex.__value__)),
 }
 _TEXT = RecordCodec(TextIndex, wire.TextIndex, {"column": ""}, _CONVERSIONS)
 _VECTOR = RecordCodec(VectorIndex, wire.VectorIndex, {"column": ""}, _CONVERSIONS)

@@ -27,7 +27,7 @@ _LONGEST_TYPE_NAME = 200
 def encode_rows(table: pa.Table) -> list[Fields]:
     """Return the cells of each row by column name."""
     names = table.column_names
-    columns = map(_encode_column, names, table.columns)
+    columns = map(_encode_column, names, table.columns, strict=True)
     return [dict(zip(names, cells, strict=True)) for cells in zip(*columns, strict=True)]
 
 
@@ -98,7 +98,7 @@ def _encode_column(name: str, column: pa.ChunkedArray) -> list[Fields]:
         if pa.types.is_fixed_size_list(kind) and kind.value_type in (pa.float16(), pa.float32()):
             return [{} if row is None else {"vector_value": {"values": row}} for row in values]
         return list(map(encode_value, values))
-    except (pa.ArrowException, TypeError, ValueError, OverflowError):
+    except pa.ArrowException, TypeError, ValueError, OverflowError:
         raise FailedPrecondition(
             f"the column {shown(name)} holds a {kind} that has no plain form; "
             "leave it out of `select`, or ask for ROW_FORMAT_ARROW"

@@ -128,9 +128,9 @@ _CLAUSES = Conversion(
     lambda messages: list(map(_decode_clause, messages)),
 )
 _CONVERSIONS = {
-    "operator": choice("operator", *get_args(Operator)),
+    "operator": choice("operator", *get_args(Operator.__value__)),
     "fuzziness": choice("fuzziness", 0, 1, 2, "auto"),
-    "expansion": choice("expansion", *get_args(Expansion)),
+    "expansion": choice("expansion", *get_args(Expansion.__value__)),
     "metric": choice("metric", *METRICS),
     "fusion": choice("fusion", "rrf", "weighted"),
     "fields": Conversion(_encode_fields, _decode_fields),

@@ -7,15 +7,14 @@ default is written once, and the work is in proportion to the fields that a call
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from operator import attrgetter
-from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple
 
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
 from certa_model.errors import InvalidArgument
 
-Fields: TypeAlias = dict[str, Any]
-Record = TypeVar("Record")
+type Fields = dict[str, Any]
 
 # What encoders and protobuf raise for a value of the wrong type or range.
 ENCODING_ERRORS = (TypeError, ValueError, LookupError, AttributeError, OverflowError)
@@ -49,7 +48,7 @@ STRING_LIST = Conversion(encode_strings, lambda message: message.values[:])
 LIST = Conversion(decode=list)
 
 
-class RecordCodec(Generic[Record]):
+class RecordCodec[Record]:
     """`empty` gives the value of each required field for which the wire has nothing."""
 
     def __init__(

@@ -54,7 +54,7 @@ def decode_value(message: wire.Value) -> Any:
         return value
     try:
         return decode(value)
-    except (ValueError, ArithmeticError):
+    except ValueError, ArithmeticError:
         raise InvalidArgument(f"{shown(value)} is not a valid {kind}") from None
 
 

@@ -50,7 +50,7 @@ class Analyzer:
         rules = (language and Stemmer.version(), sorted(self._stop_words))
         self.fingerprint = hashlib.sha256(repr(rules).encode()).hexdigest()[:16]
 
-    def analyses_as(self, other: "Analyzer") -> bool:
+    def analyses_as(self, other: Analyzer) -> bool:
         mine, theirs = ((each._language, each._stop_words, each.synonyms) for each in (self, other))
         return mine == theirs
 

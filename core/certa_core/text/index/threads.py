@@ -3,12 +3,9 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-
-T = TypeVar("T")
 
 # Each thread keeps its own tables per term, so more would cost memory for little gain.
 _MOST_THREADS = 4
@@ -20,7 +17,7 @@ def thread_count(tokens: int) -> int:
     return max(1, min(tokens // TOKENS_PER_THREAD, os.cpu_count() or 1, _MOST_THREADS))
 
 
-def in_threads(work: Callable[[int], T], threads: int) -> list[T]:
+def in_threads[T](work: Callable[[int], T], threads: int) -> list[T]:
     if threads == 1:
         return [work(0)]
     with ThreadPoolExecutor(threads) as pool:

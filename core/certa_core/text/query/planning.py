@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from certa_core.native.layout import Span
 from certa_core.text.analysis.analyzer import GAP, count_words
@@ -52,7 +52,7 @@ class Leaf(NamedTuple):
 
 
 # Its role, its scale and its shape.
-Child: TypeAlias = tuple[int, float, "Leaf | Group"]
+type Child = tuple[int, float, Leaf | Group]
 
 
 class Group(NamedTuple):
@@ -68,7 +68,7 @@ class Group(NamedTuple):
 
 
 class Plan(NamedTuple):
-    shape: "Leaf | Group"
+    shape: Leaf | Group
     nodes: Span[Node]
     leaves: list[Leaf]
     # What `Node.field` indexes.
