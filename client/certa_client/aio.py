@@ -4,6 +4,8 @@ Each runs the blocking client on the loop's executor. Kernels and gRPC release t
 stays free, and cancelling a task cancels its call.
 """
 
+from __future__ import annotations
+
 import asyncio
 import os
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator

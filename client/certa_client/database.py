@@ -1,5 +1,7 @@
 """Connecting, and the calls that concern whole collections."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Self

@@ -1,5 +1,7 @@
 """What `describe()` tells about a collection."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -1,5 +1,7 @@
 """What a search returns. A batch is held in columns, so that no work is done per hit."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple

@@ -4,6 +4,8 @@ The engine implements them, the server puts them on the wire, and the remote cli
 it again. So a program sees the same results and errors whichever of the two it holds.
 """
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Protocol
 

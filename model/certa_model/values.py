@@ -4,6 +4,8 @@ A date, timestamp or duration that is out of their range becomes ISO 8601 text, 
 timestamp in a zone that this machine does not know. Without pandas, nanoseconds are dropped.
 """
 
+from __future__ import annotations
+
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 

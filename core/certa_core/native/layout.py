@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, get_type_hints, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeVar, get_type_hints, overload
 
 import numpy as np
 import pyarrow as pa
@@ -46,7 +46,8 @@ else:
 
     class Span:
         def __class_getitem__(cls, item):
-            return SpanType(numba_type(item))
+            # numba evaluates a step's annotations, generic ones too, but never uses them.
+            return cls if isinstance(item, TypeVar) else SpanType(numba_type(item))
 
 
 class SpanType(types.IterableType):  # type: ignore[misc]
