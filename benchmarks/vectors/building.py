@@ -79,7 +79,10 @@ def certa_build() -> float:
 
 def build() -> None:
     data, certa = SETS["passages"], certa_build()
-    seconds = {kind.name: timed(kind(data).build)() for kind in (FaissIvf, Scann)}
+    seconds = {}
+    for kind in FaissIvf, Scann:
+        with tempfile.TemporaryDirectory(dir=DATA) as folder:
+            seconds[kind.name] = kind(data).build(Path(folder))
     print_table("passages: seconds to build", ["", "Seconds"], {"Certa": certa, **seconds}.items())
     print_target("speed beside ScaNN's", seconds["ScaNN"] / certa, at_least=2)
 

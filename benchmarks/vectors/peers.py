@@ -8,10 +8,11 @@ from typing import Any
 
 import faiss
 import lance
-import scann
 
 from benchmarks.data import atomic
-from benchmarks.vectors.sets import Matrix, Search, VectorSet
+from benchmarks.timing import timed
+from benchmarks.vectors.scann_process import ask_scann
+from benchmarks.vectors.sets import Matrix, Run, Search, SelfTimed, VectorSet
 
 
 class Peer:
@@ -31,13 +32,11 @@ class Peer:
         if not folder.exists():
             with atomic(folder) as partial:
                 partial.mkdir()
-                self.save(self.build(), partial)
+                self.build(partial)
         return self.load(folder)
 
-    def build(self) -> Any:
-        raise NotImplementedError
-
-    def save(self, index: Any, folder: Path) -> None:
+    def build(self, folder: Path) -> float:
+        """Save a new index, and return the seconds that making it took."""
         raise NotImplementedError
 
     def load(self, folder: Path) -> Any:
@@ -59,46 +58,34 @@ class Peer:
 class Scann(Peer):
     name = "ScaNN"
 
-    def build(self) -> Any:
-        cosine = self.data.metric == "cosine"
-        builder = scann.scann_ops_pybind.builder(
-            self.data.base, 10, "dot_product" if cosine else "squared_l2"
-        )
-        # ScaNN offers SOAR and the anisotropic loss for dot products only.
-        soar = {"spherical": True, "soar_lambda": 1.5, "overretrieve_factor": 2.0} if cosine else {}
-        builder.tree(
-            self.partitions, 32, training_sample_size=250_000, quantize_centroids=True, **soar
-        )
-        builder.score_ah(2, anisotropic_quantization_threshold=0.2 if cosine else float("nan"))
-        return builder.reorder(100).build()
-
-    def save(self, index: Any, folder: Path) -> None:
-        index.serialize(str(folder), relative_path=True)
+    def build(self, folder: Path) -> float:
+        settings = str(self.data.base_file), self.data.metric == "cosine", self.partitions
+        return float(ask_scann("build", *settings, str(folder)))
 
     def load(self, folder: Path) -> Any:
-        return scann.scann_ops_pybind.load_searcher(str(folder))
+        return str(folder)
 
-    def batch(self, k: int, width: int, rerank: int) -> Search:
-        search = self.index.search_batched
-        return lambda queries: search(queries, k, k * rerank, width)[0]
+    def batch(self, k: int, width: int, rerank: int, singly: bool = False) -> Search:
+        call = "search", self.index, singly, (k, k * rerank, width)
+        return SelfTimed(lambda queries: Run(*ask_scann(*call, queries)))
 
     def single(self, k: int, width: int, rerank: int) -> Search:
-        search = self.index.search
-        return lambda queries: [search(query, k, k * rerank, width)[0] for query in queries]
+        return self.batch(k, width, rerank, singly=True)
 
 
 class Faiss(Peer):
-    def empty(self, description: str) -> Any:
+    def empty(self) -> Any:
+        raise NotImplementedError
+
+    def described(self, description: str) -> Any:
         metric = faiss.METRIC_INNER_PRODUCT if self.data.metric == "cosine" else faiss.METRIC_L2
         return faiss.index_factory(self.data.base.shape[1], description, metric)
 
-    def filled(self, index: Any) -> Any:
-        index.train(self.data.base)
-        index.add(self.data.base)
-        return index
-
-    def save(self, index: Any, folder: Path) -> None:
+    def build(self, folder: Path) -> float:
+        index, base = self.empty(), self.data.base
+        seconds = timed(lambda: (index.train(base), index.add(base)))()
         faiss.write_index(index, str(folder / "index"))
+        return seconds
 
     def load(self, folder: Path) -> Any:
         return faiss.read_index(str(folder / "index"))
@@ -108,10 +95,10 @@ class FaissHnsw(Faiss):
     name = "FAISS HNSW"
     rerank_factors = (1, 2)
 
-    def build(self) -> Any:
-        index = self.empty("HNSW24,SQ8")
+    def empty(self) -> Any:
+        index = self.described("HNSW24,SQ8")
         index.hnsw.efConstruction = 100
-        return self.filled(index)
+        return index
 
     def batch(self, k: int, width: int, rerank: int) -> Search:
         index = self.index
@@ -127,9 +114,9 @@ class FaissHnsw(Faiss):
 class FaissIvf(Faiss):
     name = "FAISS IVF"
 
-    def build(self) -> Any:
+    def empty(self) -> Any:
         subspaces = self.data.base.shape[1] // 2
-        return self.filled(self.empty(f"IVF{self.partitions},PQ{subspaces}x4fs,RFlat"))
+        return self.described(f"IVF{self.partitions},PQ{subspaces}x4fs,RFlat")
 
     def batch(self, k: int, width: int, rerank: int) -> Search:
         index, probes = self.index, faiss.SearchParametersIVF(nprobe=width)
@@ -143,14 +130,13 @@ class Lance(Peer):
         self.kind, self.name = kind, f"Lance {kind}"
         self.rerank_factors = (1,) if kind.endswith("FLAT") else (1, 2, 4, 10)
 
-    def build(self) -> Any:
-        return self.data.table()
-
-    def save(self, index: Any, folder: Path) -> None:
-        dimensions = self.data.base.shape[1]
-        options = {"num_sub_vectors": dimensions // 4} if self.kind.endswith("PQ") else {}
-        dataset = lance.write_dataset(index, folder, max_rows_per_file=len(index))
-        dataset.create_index("vector", self.kind, "index", metric=self.data.metric, **options)
+    def build(self, folder: Path) -> float:
+        rows, dimensions = self.data.base.shape
+        options: dict[str, Any] = {"metric": self.data.metric}
+        if self.kind.endswith("PQ"):
+            options["num_sub_vectors"] = dimensions // 4
+        dataset = lance.write_dataset(self.data.table(), folder, max_rows_per_file=rows)
+        return timed(lambda: dataset.create_index("vector", self.kind, "index", **options))()
 
     def load(self, folder: Path) -> Any:
         dataset = lance.dataset(folder)

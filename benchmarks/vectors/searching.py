@@ -9,11 +9,21 @@ import faiss
 
 from benchmarks.data import Half
 from benchmarks.report import print_table, print_target
-from benchmarks.timing import abba, one_core, timed
+from benchmarks.timing import abba, one_core
 from benchmarks.vectors import contender
 from benchmarks.vectors.peers import FaissHnsw, FaissIvf, Lance, Peer, Scann
 from benchmarks.vectors.plots import Curves, plot_curves
-from benchmarks.vectors.sets import LOTS, SETS, Matrix, Search, VectorSet, Workload, mean_recall
+from benchmarks.vectors.scann_process import scann_process
+from benchmarks.vectors.sets import (
+    LOTS,
+    SETS,
+    Matrix,
+    Search,
+    VectorSet,
+    Workload,
+    mean_recall,
+    run,
+)
 from benchmarks.vectors.sweep import Sweep
 
 RECALLS = (0.9, 0.95, 0.99)
@@ -38,10 +48,14 @@ _KINDS = {
 }
 
 
-def _race(searches: Mapping[str, Search], workload: Workload) -> dict[str, float]:
-    """Return each search's microseconds a query."""
-    passes = {name: timed(partial(search, workload.queries)) for name, search in searches.items()}
-    with one_core():
+def _race(searches: Mapping[str, Search], workload: Workload, *pids: int) -> dict[str, float]:
+    """Return each search's microseconds a query, on a core that the processes `pids` share."""
+
+    def seconds_of(search: Search) -> float:
+        return run(search, workload.queries).seconds
+
+    passes = {name: partial(seconds_of, search) for name, search in searches.items()}
+    with one_core(*pids):
         for search in searches.values():
             search(workload.queries[:20])
         seconds = abba(passes)
@@ -73,7 +87,8 @@ def _against_peers(
         equal = _tuned(peers, workload, got, singly=singly)
         enough = _tuned(peers, workload, min(asked, got), singly=singly)
         entrants = {"Certa": (certa, got), **equal, **{f"{n}*": e for n, e in enough.items()}}
-        micros = _race({name: search for name, (search, _) in entrants.items()}, workload)
+        searches = {name: search for name, (search, _) in entrants.items()}
+        micros = _race(searches, workload, scann_process().pid)
         for name, (_, recall) in entrants.items():
             curves.setdefault(name.rstrip("*"), []).append((recall, 1e6 / micros[name]))
         best = [min(micros[name] for name in equal), min(micros[f"{name}*"] for name in enough)]

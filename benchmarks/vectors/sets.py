@@ -1,10 +1,11 @@
 """The three vector sets, their queries and their exact answers."""
 
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -20,14 +21,41 @@ Search = Callable[[Matrix], Any]
 LOTS = 10_000
 
 
+class Run(NamedTuple):
+    found: Any
+    seconds: float
+    processor_seconds: float
+
+
+@dataclass(frozen=True)
+class SelfTimed:
+    """A search in another process, which says how long it took there."""
+
+    run: Callable[[Matrix], Run]
+
+    def __call__(self, queries: Matrix) -> Any:
+        return self.run(queries).found
+
+
+def run(search: Search, queries: Matrix) -> Run:
+    if isinstance(search, SelfTimed):
+        return search.run(queries)
+    start, used = time.perf_counter(), time.process_time()
+    return Run(search(queries), time.perf_counter() - start, time.process_time() - used)
+
+
 @dataclass(frozen=True)
 class VectorSet:
     name: str
     metric: Metric
 
+    @property
+    def base_file(self) -> Path:
+        return data_path(f"vectors/{self.name}/base.npy")
+
     @cached_property
     def base(self) -> Matrix:
-        return np.asarray(np.load(data_path(f"vectors/{self.name}/base.npy"), mmap_mode="r"))
+        return np.asarray(np.load(self.base_file, mmap_mode="r"))
 
     @property
     def indexes(self) -> Path:

@@ -1,11 +1,10 @@
 """Finds a peer's fastest settings for a recall, on the very queries that it is then timed on."""
 
 import json
-import time
 from typing import NamedTuple
 
 from benchmarks.vectors.peers import Peer
-from benchmarks.vectors.sets import Workload
+from benchmarks.vectors.sets import Workload, mean_recall, run
 
 
 class Trial(NamedTuple):
@@ -26,9 +25,10 @@ class Sweep:
 
     def _try(self, width: int, rerank: int) -> Trial:
         if (width, rerank) not in self._trials:
-            search, start = self._peer.batch(self._workload.k, width, rerank), time.process_time()
-            recall = self._workload.recall(search)
-            self._trials[width, rerank] = Trial(time.process_time() - start, recall, width, rerank)
+            workload = self._workload
+            done = run(self._peer.batch(workload.k, width, rerank), workload.queries)
+            recall = mean_recall(done.found, workload.exact)
+            self._trials[width, rerank] = Trial(done.processor_seconds, recall, width, rerank)
             self._file.write_text(json.dumps(list(self._trials.values())))
         return self._trials[width, rerank]
 
