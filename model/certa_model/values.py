@@ -1,11 +1,13 @@
 """Arrow values as Python values, including those that Python's own types cannot hold.
 
 A date, timestamp or duration that is out of their range becomes ISO 8601 text, and so does a
-timestamp in a zone that this machine does not know. Without pandas, nanoseconds are dropped.
+timestamp in a zone that this machine does not know. Without pandas, only timestamps keep their
+nanoseconds.
 """
 
 from __future__ import annotations
 
+from datetime import datetime
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +19,22 @@ if TYPE_CHECKING:
 # An unknown zone is a KeyError from zoneinfo and pytz, or Arrow's own ValueError.
 _UNFIT = OverflowError, ValueError, KeyError
 _DECIMAL_PLACES = {"s": 0, "ms": 3, "us": 6, "ns": 9}
+
+
+class FineMoment(datetime):
+    """A `datetime` with the nanoseconds past its microsecond, as pandas has them."""
+
+    nanosecond = 0
+
+    @classmethod
+    def of(cls, moment: datetime, nanosecond: int) -> FineMoment:
+        fine = cls.combine(moment.date(), moment.timetz())
+        fine.nanosecond = nanosecond
+        return fine
+
+    def isoformat(self, sep: str = "T", timespec: str = "auto") -> str:
+        text, end = super().isoformat(sep, "microseconds"), len("2000-01-01T00:00:00.000000")
+        return f"{text[:end]}{self.nanosecond:03}{text[end:]}"
 
 
 def as_dicts(rows: pa.Table | pa.RecordBatch) -> list[dict[str, Any]]:
@@ -46,7 +64,9 @@ def _python_value(value: pa.Scalar) -> Any:
         return python_values(value.values)
     unit = getattr(kind, "unit", "D" if kind == pa.date32() else "ms")
     if unit == "ns" and value.value % 1_000:
-        return _python_value(pa.scalar(value.value // 1_000, in_microseconds(kind)))
+        microseconds, nanosecond = divmod(value.value, 1_000)
+        coarse = _python_value(pa.scalar(microseconds, in_microseconds(kind)))
+        return FineMoment.of(coarse, nanosecond) if isinstance(coarse, datetime) else coarse
     if pa.types.is_duration(kind):
         seconds = Decimal(abs(value.value)).scaleb(-_DECIMAL_PLACES[unit])
         return f"{'-' if value.value < 0 else ''}PT{seconds:f}S"

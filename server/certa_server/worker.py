@@ -18,7 +18,8 @@ from grpc_reflection.v1alpha import reflection
 from certa.v1 import service_pb2 as wire
 from certa_core.engine import Engine
 from certa_model import limits
-from certa_model.errors import CertaError, FailedPrecondition, Unavailable
+from certa_model.errors import CertaError, Unavailable
+from certa_model.optional import missing_extra
 from certa_server.access import Keyring, tls_credentials
 from certa_server.budget import Holdings, OpenIndex
 from certa_server.gate import Gate
@@ -183,7 +184,7 @@ def _engine_maker(settings: Settings) -> Callable[..., Engine]:
     try:
         from certa_core.cluster.engine import ClusterEngine
     except ModuleNotFoundError:
-        raise FailedPrecondition("--ray needs an extra: pip install 'certa[ray]'") from None
+        raise missing_extra("--ray", "ray") from None
     return partial(ClusterEngine, address=settings.ray, replicas=settings.replicas)
 
 

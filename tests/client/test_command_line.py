@@ -173,16 +173,49 @@ def test_every_command_has_help():
         assert f"Usage: certa {command}" in invoke(command, "--help")
 
 
-def test_a_remote_search_imports_nothing_slow(server, name, files):
-    invoke("load", name, "shop.csv", "--target", server.target)
-    command = ["-X", "importtime", "-m", "certa_client", "search", name, "kettle"]
+@pytest.mark.parametrize(
+    ("line", "says", "needs"),
+    [
+        ("search kettle", "3 hits", set()),
+        ("get 1", "1 row", set()),
+        ("delete 1", "Deleted 1 row", set()),
+        ("load shop.csv", "Loaded 4 rows", {"duckdb"}),
+    ],
+)
+def test_a_remote_command_imports_nothing_slow(server, name, files, line, says, needs):
+    invoke("load", name, "shop.csv", "--key", "id", "--target", server.target)
+    command, *rest = line.split()
+    python = [sys.executable, "-X", "importtime", "-m", "certa_client"]
     done = subprocess.run(
-        [sys.executable, *command, "--target", server.target], capture_output=True, text=True
+        [*python, command, name, *rest, "--target", server.target], capture_output=True, text=True
     )
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "3 hits" in done.stdout
+    assert says in done.stdout
     assert "grpc" in imported
-    assert not imported & {"numba", "pandas", "duckdb", "sqlglot", "certa_server"}
+    assert imported & {"numba", "pandas.core", "duckdb", "sqlglot", "certa_server"} == needs
+
+
+@pytest.mark.parametrize("version", [(3, 14), (3, 15)])
+@pytest.mark.parametrize(
+    ("line", "extra"),
+    [
+        ("load shop shop.csv --embed title --target data", "embed"),
+        ("serve data --ray auto", "ray"),
+    ],
+)
+def test_a_missing_extra_says_how_to_get_it(files, version, line, extra):
+    program = f"""
+import sys, types
+import certa_model.optional, certa_client.__main__
+sys.modules.update(onnxruntime=None, ray=None)
+certa_model.optional.sys = types.SimpleNamespace(version_info={version}, meta_path=[])
+certa_client.__main__.run()
+"""
+    command = [sys.executable, "-c", program, *line.split()]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert f"pip install '.[{extra}]'" in done.stderr
+    assert ("no build for Python 3.15" in done.stderr) == (version == (3, 15))
 
 
 def test_the_demo_moves_off_a_busy_port():

@@ -35,7 +35,7 @@ def test_a_value_that_python_cannot_hold_becomes_text_at_any_depth(kind, count, 
     ]
 
 
-def test_nanoseconds_are_dropped_without_pandas(tmp_path):
+def test_only_timestamps_keep_nanoseconds_without_pandas(tmp_path):
     (tmp_path / "pandas.py").write_text("raise ImportError")
     program = """
 import pyarrow as pa
@@ -45,7 +45,7 @@ for kind in pa.timestamp("ns"), pa.time64("ns"), pa.duration("ns"):
 """
     output = subprocess.check_output([sys.executable, "-c", program], text=True, cwd=tmp_path)
     assert output.splitlines() == [
-        "1970-01-01 00:00:00.000001",
+        "1970-01-01 00:00:00.000001001",
         "00:00:00.000001",
         "0:00:00.000001",
     ]

@@ -20,7 +20,7 @@ from certa_server.server import Server
 from certa_server.settings import Settings
 
 ROOT = Path(__file__).parents[2]
-SERVE = [sys.executable, "-c", "from certa_server.command import serve; serve()"]
+SERVE = [sys.executable, "-m", "certa_client", "serve"]
 FREE_PORTS = ["--listen", "127.0.0.1:0", "--metrics", "127.0.0.1:0"]
 
 

@@ -1,7 +1,5 @@
 """Nanoseconds are kept or refused by name, whether or not the server has pandas."""
 
-import os
-
 import pandas as pd
 import pyarrow as pa
 import pytest
@@ -15,12 +13,8 @@ MOMENTS = [f"2024-03-10T23:30:00.{digits}Z" for digits in ("000000000", "0000000
 
 @pytest.fixture(scope="module")
 def bare_server(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("no-pandas")
-    (folder / "pandas.py").write_text("raise ModuleNotFoundError('pandas')")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
-        process = ServerProcess(folder / "data")
-    with process:
+    """`certa serve` shuts pandas out."""
+    with ServerProcess(tmp_path_factory.mktemp("no-pandas") / "data") as process:
         yield process
 
 

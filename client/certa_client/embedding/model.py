@@ -12,7 +12,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from certa_model.errors import FailedPrecondition, InvalidArgument, shown
+from certa_model.errors import InvalidArgument, shown
+from certa_model.optional import missing_extra
 
 # ONNX Runtime reports its use to Microsoft unless this is set before it is imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -20,10 +21,8 @@ try:
     import huggingface_hub
     import onnxruntime
     import tokenizers
-except ImportError as missing:
-    raise FailedPrecondition(
-        f"embedding text needs {missing.name}; install Certa with its `embed` extra"
-    ) from None
+except ModuleNotFoundError:
+    raise missing_extra("embedding text", "embed") from None
 
 _WEIGHTS = ("onnx/model.onnx", "model.onnx")
 _DEFAULT_MAX_TOKENS = 512

@@ -11,21 +11,12 @@ import numpy as np
 from certa.codec.records import Fields
 from certa.v1 import rows_pb2 as wire
 from certa_model.errors import InvalidArgument, shown
+from certa_model.values import FineMoment
 
 _MICROSECOND = dt.timedelta(microseconds=1)
 _INT64_END = 1 << 63
 # Python's parsers drop these digits in silence.
 _AFTER_MICROSECONDS = re.compile(r"[.,]\d{6}(\d+)")
-
-
-class _FineMoment(dt.datetime):
-    """A `datetime` with the nanoseconds past its microsecond, as pandas has them."""
-
-    nanosecond = 0
-
-    def isoformat(self, sep: str = "T", timespec: str = "auto") -> str:
-        text, end = super().isoformat(sep, "microseconds"), len("2000-01-01T00:00:00.000000")
-        return f"{text[:end]}{self.nanosecond:03}{text[end:]}"
 
 
 def encode_value(value: Any) -> Fields:
@@ -88,9 +79,7 @@ def _decode_timestamp(text: str) -> dt.datetime:
         return dt.datetime.fromisoformat(text)
     if len(digits) > 3:
         raise InvalidArgument(f"the timestamp_value {shown(text)} is finer than a nanosecond")
-    moment = _FineMoment.fromisoformat(text)
-    moment.nanosecond = int(digits.ljust(3, "0"))
-    return moment
+    return FineMoment.of(dt.datetime.fromisoformat(text), int(digits.ljust(3, "0")))
 
 
 def _decode_time(text: str) -> dt.time:
