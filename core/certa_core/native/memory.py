@@ -1,5 +1,6 @@
 """Working memory for kernels, which cannot allocate, and other ways to look at a span."""
 
+import mmap
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -112,8 +113,8 @@ def _take_bytes(arena: Arena, size: int) -> Span[u8]:
 
 
 def _new_arena(size: int) -> Arena:
-    memory = np.empty(size + CACHE_LINE_BYTES, np.uint8)
-    return Arena(space=memory[-memory.ctypes.data % CACHE_LINE_BYTES :])
+    # NumPy would ask for huge pages, of which the first byte touched costs 2 MiB.
+    return Arena(space=np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE), np.uint8))
 
 
 class _ThreadArena(threading.local):
