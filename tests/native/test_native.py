@@ -1,6 +1,12 @@
+import errno
+import mmap
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from numba import config
+from numba.core.caching import IndexDataCacheFile
 
 from certa_core.native.bits import bit_length, count_ones, deposit_bits, lowest_one
 from certa_core.native.compiler import kernel, step
@@ -76,6 +82,40 @@ def fill_arena(arena: Arena, count: int) -> int:
 def test_an_arena_grows_to_fit():
     assert with_arena(fill_arena, 3) == 3
     assert with_arena(fill_arena, 10_000_000) == 10_000_000
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_an_arena_does_not_ask_for_huge_pages():
+    def flags_of(arena):
+        inside = False
+        with open("/proc/self/smaps") as maps:
+            for name, *values in map(str.split, maps):
+                if "-" in name:
+                    start, end = (int(each, 16) for each in name.split("-"))
+                    inside = start <= arena.space.ctypes.data + mmap.PAGESIZE < end
+                elif inside and name == "VmFlags:":
+                    return values
+        return []
+
+    with ThreadPoolExecutor(1) as thread:
+        flags = thread.submit(with_arena, flags_of).result()
+    # A shared one would be shared with forked children too.
+    assert "wr" in flags and not {"hg", "sh"} & set(flags)
+
+
+def test_a_kernel_runs_though_its_cache_is_full(monkeypatch, caplog):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(IndexDataCacheFile, "load", lambda *_: None)
+    monkeypatch.setattr(IndexDataCacheFile, "save", fail)
+
+    @kernel
+    def doubled(number: int) -> int:
+        return 2 * number
+
+    assert doubled(4) == 8
+    assert "No space left" in caplog.text
 
 
 @kernel

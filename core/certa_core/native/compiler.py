@@ -6,7 +6,8 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache, wraps
 from pathlib import Path
 from typing import Any, cast, get_type_hints
@@ -88,12 +89,17 @@ def _compile(function: Callable[..., Any]) -> Any:
     signature = tuple(numba_type(hint) for name, hint in hints.items() if name != "return")
     options = {**_OPTIONS, "nogil": True}
     dispatcher = CPUDispatcher(function, targetoptions=options, pipeline_class=KernelCompiler)
-    try:
-        _cache_folder(function.__code__.co_filename).mkdir(parents=True, exist_ok=True)
+    with _despite_a_failing_cache():
         dispatcher._cache = _Cache(function)
+    return dispatcher.compile(signature)
+
+
+@contextmanager
+def _despite_a_failing_cache() -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         _log.warning("cannot keep compiled kernels (%s); set CERTA_KERNEL_CACHE", error)
-    return dispatcher.compile(signature)
 
 
 @cache
@@ -155,6 +161,13 @@ class _CacheFiles(caching.CompileResultCacheImpl):  # type: ignore[misc]
 class _Cache(caching.FunctionCache):  # type: ignore[misc]
     _impl_class = _CacheFiles
     _first_miss = threading.Lock()
+    # numba's own guard acts only on Windows, so a full disk would fail the kernel's first call.
+    _guard_against_spurious_io_errors = staticmethod(_despite_a_failing_cache)
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        # NUMBA_CACHE_LOCATOR_CLASSES replaces the locator, and with it the folder's name.
+        folder = _cache_folder(self._py_func.__code__.co_filename)
+        return super()._index_key(signature, codegen), folder.name
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         """Load machine code and no more. What numba would keep for compiling takes 100 MB."""
