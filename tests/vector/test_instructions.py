@@ -44,20 +44,29 @@ def test_each_form_that_this_processor_can_run(monkeypatch, feature):
 
 
 @pytest.mark.parametrize(
-    ("emit", "first", "mnemonic"),
-    [(instructions._emit_look_up, [], "tbl"), (instructions._emit_dot_bytes, [32], "sdot")],
+    ("processor", "features", "emit", "first", "mnemonic", "count"),
+    [
+        ("aarch64", {"neon"}, instructions._emit_look_up, [], "tbl", 4),
+        ("aarch64", {"neon", "dotprod"}, instructions._emit_dot_bytes, [32], "sdot", 4),
+        ("x86_64", {"avx512bw"}, instructions._emit_look_up, [], "vpshufb", 1),
+        ("x86_64", {"avx512bw"}, instructions._emit_dot_bytes, [32], "vpmaddubsw", 1),
+        ("x86_64", {"avx512bw", "avx512vnni"}, instructions._emit_dot_bytes, [32], "vpdpbusd", 1),
+    ],
 )
-def test_the_neon_forms_compile_for_arm(monkeypatch, emit, first, mnemonic):
+def test_other_processors_forms_compile(
+    monkeypatch, processor, features, emit, first, mnemonic, count
+):
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     try:
-        target = llvm.Target.from_triple("aarch64-unknown-linux-gnu")
+        target = llvm.Target.from_triple(f"{processor}-unknown-linux-gnu")
     except RuntimeError:
-        pytest.skip("this LLVM cannot compile for Arm")
-    pretend(monkeypatch, {"neon", "dotprod"})
+        pytest.skip(f"this LLVM cannot compile for {processor}")
+    pretend(monkeypatch, features)
     rows = [ir.VectorType(ir.IntType(bits), 512 // bits) for bits in [*first, 8, 8]]
     function = ir.Function(ir.Module(), ir.FunctionType(rows[0], rows), "run")
     builder = ir.IRBuilder(function.append_basic_block())
     builder.ret(emit(None, builder, None, function.args))
-    machine = target.create_target_machine(features="+neon,+dotprod")
-    assert machine.emit_assembly(llvm.parse_assembly(str(function.module))).count(mnemonic) == 4
+    machine = target.create_target_machine(features=",".join(f"+{name}" for name in features))
+    assembly = machine.emit_assembly(llvm.parse_assembly(str(function.module)))
+    assert assembly.count(mnemonic) == count
