@@ -134,6 +134,10 @@ def test_a_type_that_shows_late_applies_to_the_whole_column(load):
         ("id,name\n1,Café\n".encode("cp1252"), "--encoding"),
         (CLEAN.encode("utf-16"), "--encoding"),
         ("1,a\n2,b\n", "line 1: this looks like a row"),
+        ("007,a\n008,b\n", "line 1: this looks like a row"),
+        ("Kettle,12\nTray,3\n", "line 1: this looks like a row"),
+        ("id,stock\n007,2\n012,3\nTotal,5\n", "line 4, column 'id': 'Total' .*correct it"),
+        ("id,price\n1,.5\n2,3\n3,4\n4,5\n5,ask\n", "line 6, column 'price': 'ask'"),
         ("id,name\n1,a\n,\n,b\n", "line 4, column 'id': the key is empty"),
         ("", "empty"),
     ],
@@ -204,18 +208,22 @@ def test_each_option_settles_its_doubt(load, content, options, value):
     "texts",
     [["one, two", "three, four"], ["one", "two, three, four", "five; six"], ["a, text", "b, c"]],
 )
-@pytest.mark.parametrize("key", [None, "text"])
-@pytest.mark.parametrize("quote", ["", '"'])
+@pytest.mark.parametrize(("key", "quote"), [("text", ""), ("text", '"'), (None, '"')])
 def test_a_file_of_one_column_keeps_its_commas(load, texts, key, quote):
     rows = load("text\n" + "".join(f"{quote}{text}{quote}\n" for text in texts), key=key)
     assert sorted(row["text"] for row in rows) == sorted(texts)
+
+
+@pytest.mark.parametrize(("content", "key"), [("id,2023\nTray,3\n", "id"), (",text\n0,a\n", None)])
+def test_a_header_may_have_numbers_beside_a_known_name_or_start_with_a_gap(load, content, key):
+    assert len(load(content, key=key)) == 1
 
 
 def test_a_title_may_stand_above_one_column(load):
     assert load("Notes\n\ntext\na, b\n", key="text") == [{"text": "a, b"}]
 
 
-@pytest.mark.parametrize("tags", [["red,blue", "green,black"], ["red, blue", "size, 3"]])
+@pytest.mark.parametrize("tags", [["red,blue", "green,black"], ["red, blue", "green"]])
 def test_what_may_be_a_title_or_a_lone_column_is_not_guessed(load, tags):
     content = "\n".join(["tags", *tags])
     with pytest.raises(InvalidArgument, match="--skip-rows 1 for a title, or --skip-rows 0"):

@@ -157,7 +157,9 @@ class TextColumn:
             form, hint = _NUMBER, "--decimal , or --decimal . for its marks"
         else:
             return
-        value = self._first_misfit(values, kind)
+        # No option would mend a word such as "Total", so it is named before anything else.
+        words = values.filter(pc.invert(pc.match_substring_regex(values, rf"{form}|^0\d+$")))
+        value = self._first_misfit(words if self._is_ruled_out(words, kind) else values, kind)
         mend = f"pass {hint}" if _count(value, form) else "correct it"
         raise InvalidArgument(
             f"{self._cite(value, locate)} cannot be read as a {wanted}, in a column of {wanted}s; "
@@ -166,12 +168,13 @@ class TextColumn:
 
     def _first_misfit(self, values: pa.Array, before: pa.DataType | None = None) -> pa.Array:
         """Return the first value that leaves the column none of its types ahead of `before`."""
-        kinds = list(takewhile(lambda kind: kind != before, self._types))
+        ends = range(1, len(values) + 1)
+        first = bisect_left(ends, True, key=lambda end: self._is_ruled_out(values[:end], before))
+        return values.slice(first, 1)
 
-        def is_ruled_out(last: int) -> bool:
-            return not any(self._fits(values[: last + 1], kind) for kind in kinds)
-
-        return values.slice(bisect_left(range(len(values)), True, key=is_ruled_out), 1)
+    def _is_ruled_out(self, values: pa.Array, before: pa.DataType | None) -> bool:
+        kinds = takewhile(lambda kind: kind != before, self._types)
+        return not any(self._fits(values, kind) for kind in kinds)
 
     def _cite(self, value: pa.Array, locate: Locate) -> str:
         text = value[0].as_py()

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from certa_client.display import counted
+from certa_client.loading.columns import folded
 from certa_client.loading.header import Row, connect, find_header, split_rows
 from certa_client.loading.text_file import TextFile
 from certa_model.errors import InvalidArgument, shown
@@ -48,7 +49,10 @@ class DelimitedFile(TextFile):
         self._header = find_header(head, self._load)
         self.delimiter = self._header.delimiter
         cells = [cell.strip() for cell in self._header.cells]
-        if cells[0].isdecimal() and self._load.files.skip_rows is None:
+        is_known = not self._load.expected.folded_names.isdisjoint(map(folded, cells))
+        # DuckDB sees no type in 007, and takes an empty name for a missing value.
+        is_row = cells[0].isdecimal() or (cells[0] and self._header.is_header is False)
+        if is_row and not is_known and self._load.files.skip_rows is None:
             raise InvalidArgument(
                 f"{self.path}, line {self._header.first_line}: this looks like a row; add a line "
                 f"of column names, or pass --skip-rows {self._header.first_line - 1} if it is one"

@@ -24,7 +24,7 @@ _SAMPLE_CHARACTERS = 1 << 16
 _MAX_TITLE_ROWS = 20
 # Told to skip no line and to ignore those that disagree, the sniffer goes by the first.
 _SNIFF = """
-    SELECT Delimiter, HasHeader AND len([c FOR c IN Columns IF c.type != 'VARCHAR']) > 0
+    SELECT Delimiter, HasHeader, len([c FOR c IN Columns IF c.type != 'VARCHAR']) > 0
     FROM sniff_csv($path, skip = 0, ignore_errors = true, quote = '', comment = '')
 """
 
@@ -34,8 +34,8 @@ class Row(NamedTuple):
     delimiter: str
     first_line: int
     last_line: int
-    # Whether it is text above a column of numbers, dates or truths.
-    heads_typed_values: bool = False
+    # DuckDB's verdict: names above typed values, or values like those below. None if all is text.
+    is_header: bool | None = None
 
     @property
     def filled(self) -> int:
@@ -92,26 +92,23 @@ def find_header(head: list[str], load: Load) -> Row:
             break
     if not rows:
         raise InvalidArgument("the file is empty; it needs at least a header")
-    return rows[0] if rows[0].is_wide else _title_or_column(rows, known, head)
+    return rows[0] if rows[0].is_wide else _title_or_column(rows, known)
 
 
-def _title_or_column(rows: list[Row], known: set[str], head: list[str]) -> Row:
+def _title_or_column(rows: list[Row], known: set[str]) -> Row:
     """A first row of one cell is a title, or else the name of the only column."""
     above = list(takewhile(lambda row: not row.is_wide, rows))
     top = next((row for row in above if folded(row.cells[0]) in known), above[0])
     if len(above) == len(rows):
         return top
     wide = rows[len(above)]
-    is_prose = f"{wide.delimiter} " in head[wide.first_line - 1]
     is_set_apart = len(above[-1].cells) > 1 or above[-1].last_line + 1 < wide.first_line
-    if wide.heads_typed_values and not is_prose:
+    if wide.is_header:
         return wide
     if folded(top.cells[0]) in known:
         return top
     if is_set_apart or wide.delimiter == "\t":
         return wide
-    if is_prose and not wide.heads_typed_values:
-        return top
     raise InvalidArgument(
         f"line {top.first_line} may be a title or the name of the only column; pass --skip-rows "
         f"{wide.first_line - 1} for a title, or --skip-rows {top.first_line - 1} for one column"
@@ -122,19 +119,20 @@ def _rows(head: list[str], files: Files) -> Iterator[Row]:
     """Yield each row that is not blank, split as it would be if it were the header."""
     done = files.skip_rows or 0
     while done < len(head):
-        delimiter, is_typed = _sniff("".join(head[done:]), files.quote)
+        delimiter, is_header = _sniff("".join(head[done:]), files.quote)
         row = next(split_rows(head, done, files.delimiter or delimiter, files.quote))
         if len(row.cells) == 1:
             row = row._replace(delimiter=files.delimiter or _NO_DELIMITER)
         if row.filled:
-            yield row._replace(heads_typed_values=is_typed)
+            yield row._replace(is_header=is_header)
         done = row.last_line
 
 
-def _sniff(text: str, quote: str) -> tuple[str, bool]:
+def _sniff(text: str, quote: str) -> tuple[str, bool | None]:
     # Quoted text says nothing of the delimiter, and a quote left open would hide it.
     text = re.sub(f"{quote}[^{quote}]*{quote}", "text", text) if quote else text
     with NamedTemporaryFile("w", encoding="utf-8") as sample, connect() as sniffer:
         print(text[:_SAMPLE_CHARACTERS], file=sample, flush=True)
-        [(delimiter, is_typed)] = sniffer.execute(_SNIFF, {"path": sample.name}).fetchall()
-    return delimiter, is_typed
+        [found] = sniffer.execute(_SNIFF, {"path": sample.name}).fetchall()
+    delimiter, has_header, has_types = found
+    return delimiter, has_header if has_types else None
