@@ -79,7 +79,7 @@ def new_top(arena: Arena, keys: Span[SegmentKeys], k: int) -> TopK:
     """Return an empty ranking with room for k rows, at least 1."""
     top = take(arena, TopK, 1)[0]
     top.keys, top.hits, top.k = keys, take(arena, Hit, k + 1), k
-    top.size, top.is_heap, top.floor = 0, False, f32(-np.inf)
+    clear(top)
     return top
 
 
@@ -103,18 +103,30 @@ def _text_sorts_after(keys: Span[SegmentKeys], address: int, other: int) -> bool
 
 @inline
 def ranks_below(keys: Span[SegmentKeys], hit: Hit, other: Hit) -> bool:
-    if hit.score != other.score:
-        return hit.score < other.score
-    if keys[0].are_strings:
+    is_tie = hit.score == other.score
+    if keys[0].are_strings and is_tie:
         return _text_sorts_after(keys, hit.address, other.address)
-    return hit.key > other.key
+    # With no branch, since either outcome is as likely in a heap.
+    return (hit.score < other.score) | (is_tie & (hit.key > other.key))
+
+
+@inline
+def offer(top: TopK, score: float, address: int) -> None:
+    """Keep a row if it is among the best k so far. Offer each row once."""
+    if score >= top.floor and not _loses_tie_by_row(top, score, address):
+        _keep_if_better(top, score, address)
+
+
+@inline
+def _loses_tie_by_row(top: TopK, score: float, address: int) -> bool:
+    """A segment's rows are in key order, so most ties are settled without a miss for the key."""
+    worst = top.hits[0]
+    is_later_row = address > worst.address and address >> ROW_BITS == worst.address >> ROW_BITS
+    return top.is_heap and score == worst.score and is_later_row
 
 
 @step
-def offer(top: TopK, score: float, address: int) -> None:
-    """Keep a row if it is among the best k so far. Offer each row once."""
-    if score < top.floor:
-        return
+def _keep_if_better(top: TopK, score: float, address: int) -> None:
     hits, new = top.hits, top.hits[top.size]
     new.score, new.address, new.key = score, address, key_value(top.keys, address)
     if top.size < top.k:
@@ -167,8 +179,13 @@ def drain(top: TopK, addresses: Span[i64], keys: Span[i64], scores: Span[f32], a
             worst, to = top.hits[0], at + top.size
             addresses[to], keys[to], scores[to] = worst.address, worst.key, worst.score
             _sink(top, 0, top.hits[top.size])
-    top.size, top.is_heap, top.floor = 0, False, f32(-np.inf)
+    clear(top)
     return end
+
+
+@inline
+def clear(top: TopK) -> None:
+    top.size, top.is_heap, top.floor = 0, False, f32(-np.inf)
 
 
 @inline

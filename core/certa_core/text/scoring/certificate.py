@@ -7,6 +7,7 @@ boundary stand, and the exact scorer orders those at the boundary by key (fallba
 
 from certa_core.native.compiler import inline, step
 from certa_core.native.layout import Span, f32, i64
+from certa_core.native.memory import prefetch
 from certa_core.ranking import ROW_BITS, TopK, offer
 from certa_core.text.query.clause import Clause
 from certa_core.text.scoring.batch import keep_flagged
@@ -43,6 +44,7 @@ def rank_clause(search: Search, clause: Clause, top: TopK, method: int, census: 
     probe = new_probe(search.arena, top.k, _ceiling(clause))
     _run_probe(search, clause, probe, top)
     verdict = _classify(probe)
+    _prefetch_keys(clause, probe, top)
     if verdict == FALLBACKS:
         _settle_ties(clause, probe, top, method)
     else:
@@ -62,6 +64,14 @@ def _classify(probe: Probe) -> int:
     if probe.count > probe.k:
         raise_floor(probe, 1)
     return STRICT if probe.count == probe.k else FALLBACKS
+
+
+@inline
+def _prefetch_keys(clause: Clause, probe: Probe, top: TopK) -> None:
+    """Each hit misses the cache for its row and then its key. Here the misses overlap."""
+    for i in range(probe.count):
+        segment = probe.segments[i]
+        prefetch(top.keys[segment].values, clause.field.parts[segment].index.rows[probe.docs[i]])
 
 
 @inline

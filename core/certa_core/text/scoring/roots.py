@@ -4,7 +4,7 @@ from certa_core.native.compiler import inline, step
 from certa_core.native.deadline import should_stop
 from certa_core.native.layout import Span, f32, i64, u8
 from certa_core.native.memory import Arena, take
-from certa_core.ranking import TopK, drain, offer
+from certa_core.ranking import TopK, clear, drain, offer
 from certa_core.text.opened import Field
 from certa_core.text.query.binding import bind, line_at, split_lines
 from certa_core.text.query.clause import Node
@@ -32,8 +32,7 @@ def search_roots(
     """
     arena, call, query_count = search.arena, search.call, len(offsets) - 1
     lines, room = split_lines(arena, text, query_count * len(leaves)), top.k * len(leaves)
-    found, found_keys = take(arena, i64, room), take(arena, i64, room)
-    found_scores = take(arena, f32, room)
+    found, found_scores = take(arena, i64, room), take(arena, f32, room)
     mark = arena.used
     for query in range(query_count):
         if should_stop(call):
@@ -47,10 +46,20 @@ def search_roots(
             rank_clause(search, clause, top, method, verdicts)
             arena.used = mark
             if len(leaves) > 1:
-                count = drain(top, found, found_keys, found_scores, count)
+                count = _set_aside(top, found, found_scores, count)
         if count:
             offer_best_fields(arena, found[:count], found_scores, top)
         offsets[query + 1] = drain(top, out[0], out[1], out[2], offsets[query])
+
+
+@inline
+def _set_aside(top: TopK, addresses: Span[i64], scores: Span[f32], at: int) -> int:
+    """Move one field's hits out, unsorted, and return where they end."""
+    for hit in top.hits[: top.size]:
+        addresses[at], scores[at] = hit.address, hit.score
+        at += 1
+    clear(top)
+    return at
 
 
 @inline

@@ -5,10 +5,10 @@ words. So in a long query only the rarest few drive, to raise the floor. The wor
 reach it are then added up over a zone, and the rest are probed for the docs whose sums have a hope.
 """
 
-from certa_core.native.bits import count_ones
+from certa_core.native.bits import lowest_one
 from certa_core.native.compiler import inline, step
-from certa_core.native.lanes import compress, iota, load, splat, store
-from certa_core.native.layout import f32, i32
+from certa_core.native.lanes import load, splat, store
+from certa_core.native.layout import f32
 from certa_core.native.memory import Arena, take
 from certa_core.text.index.postings import LANES
 from certa_core.text.scoring.batch import (
@@ -31,6 +31,7 @@ _DRIVEN_POSTINGS_SHIFT = 10
 # Words without a bitmap are cheaper to sum than to probe, until what is left is this much of the
 # floor and so rules most docs out.
 _PROBED_SHARE = 0.6
+_SMALLEST_SUM = 2.0**-126
 
 
 @inline
@@ -108,12 +109,13 @@ def _take_hopeful(source: Source, batch: Batch, needed: float) -> None:
     """Move the next docs whose sums reach `needed` into the batch, and clear the sums passed."""
     sums, docs, scores, count = source.sums, batch.docs, batch.scores, 0
     first = source.next & -len(sums)
-    at = source.next - first
+    at, least = source.next - first, max(f32(needed), f32(_SMALLEST_SUM))
     while at < len(sums) and count < FULL_BATCH:
-        own = load(sums, at, LANES)
-        wanted = (own > 0) & (own >= needed)
-        store(docs, count, compress(iota(i32, LANES) + (first + at), wanted))
-        store(scores, count, compress(own, wanted))
-        store(sums, at, splat(0, f32, LANES))
-        at, count = at + LANES, count + count_ones(wanted)
+        hopeful = load(sums, at, 64) >= least
+        while hopeful:
+            doc = at + lowest_one(hopeful)
+            docs[count], scores[count] = first + doc, sums[doc]
+            hopeful, count = hopeful & hopeful - 1, count + 1
+        store(sums, at, splat(0, f32, 64))
+        at += 64
     source.next, batch.count = first + at, count
