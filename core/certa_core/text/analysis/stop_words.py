@@ -11,6 +11,7 @@ _STANDARD_LISTS = {
     "danish": "DANISH",
     "dutch": "DUTCH",
     "dutch_porter": "DUTCH",
+    "earlymodernenglish": "EN",
     "english": "EN",
     "french": "FRENCH",
     "german": "GERMAN",
@@ -42,6 +43,7 @@ _ISO_CODES = {
     "polish": "pl",
     "romanian": "ro",
     "sesotho": "st",
+    "ukrainian": "uk",
 }
 _LONGEST_ISO_WORD = 3
 
