@@ -1,7 +1,7 @@
 """Sets of rows, as a bitmap per segment."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,7 +32,9 @@ class Allowed(Struct):
 class RowMask:
     """The rows of one snapshot that a search may return: live, and past its filter if any."""
 
-    __slots__ = ("_table", "bitmaps", "counts", "derived")
+    __slots__ = ("bitmaps", "counts", "derived", "table")
+    # It leaves a kernel none to test.
+    conditions = b""
 
     def __init__(self, bitmaps: Sequence[Bitmap | None], counts: Sequence[int]) -> None:
         # Per segment; None allows every row of the segment.
@@ -40,17 +42,20 @@ class RowMask:
         self.counts = counts
         # What searchers work out from the mask, kept for as long as the mask is.
         self.derived: dict[Hashable, Any] = {}
-        self._table: bytes | None = None
+        # A Span of Allowed, good for as long as the mask is held. Structs take far longer to make.
+        self.table, pack = bytearray(), Allowed.packer.pack
+        for bits, count in zip(bitmaps, counts, strict=True):
+            self.table += (
+                pack(0, 0, count) if bits is None else pack(address_of(bits), len(bits), count)
+            )
 
-    @property
-    def table(self) -> Span[Allowed]:
-        """The mask for kernels, which is good for as long as the mask is held."""
-        if self._table is None:
-            # Packed directly, since each new filter pays for it: a Struct takes far longer.
-            table, pack = b"", Allowed.packer.pack
-            for bits, count in zip(self.bitmaps, self.counts, strict=True):
-                table += (
-                    pack(0, 0, count) if bits is None else pack(address_of(bits), len(bits), count)
-                )
-            self._table = table
-        return self._table
+    def counted(self) -> Self:
+        """Take the counts that a kernel has written to `table`."""
+        self.counts = [count for _, _, count in Allowed.packer.iter_unpack(self.table)]
+        return self
+
+
+def blank_mask(row_counts: Sequence[int]) -> RowMask:
+    """Return a mask of no rows, for a kernel to fill."""
+    bitmaps = [np.zeros((count + 63) >> 6, np.uint64) for count in row_counts]
+    return RowMask(bitmaps, [0] * len(bitmaps))

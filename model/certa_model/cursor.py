@@ -10,7 +10,6 @@ the store lets its snapshot go.
 A cursor grants nothing that the query itself does not, so it is checksummed rather than signed.
 """
 
-import base64
 import dataclasses
 import datetime
 import struct
@@ -69,7 +68,7 @@ def make_cursor(results: Results, index: int, query: Query, options: SearchOptio
     score, key = results.scores.item(end - 1), results.keys.item(end - 1)
     body = _HEAD.pack(digest, depth, lead, score, isinstance(key, str))
     body += f"{results.snapshot}\n{key}".encode()
-    return base64.urlsafe_b64encode(body + _checksum(body)).rstrip(b"=").decode()
+    return (body + _checksum(body)).hex()
 
 
 def read_cursor(text: object) -> Cursor:
@@ -160,7 +159,7 @@ def _plain(parameter: object) -> object:
 @lru_cache(maxsize=16)
 def _decode(text: str) -> Cursor:
     try:
-        data = base64.urlsafe_b64decode(text + "==")
+        data = bytes.fromhex(text)
         body = data[:-_CHECKSUM_BYTES]
         digest, depth, lead, score, is_text = _HEAD.unpack_from(body)
         snapshot, key = body[_HEAD.size :].decode().split("\n", 1)

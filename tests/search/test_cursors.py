@@ -133,7 +133,7 @@ def test_a_cursor_refuses_another_search(floor, change):
 
 def test_damaged_misplaced_and_expired_cursors_are_refused(db, floor, name, monkeypatch):
     cursor = floor.search(TILE).cursor
-    flipped = cursor[:20] + ("A" if cursor[20] != "A" else "B") + cursor[21:]
+    flipped = cursor[:20] + ("0" if cursor[20] != "0" else "1") + cursor[21:]
     for damaged in (cursor[:-3], flipped, "page two", "é"):
         with pytest.raises(InvalidArgument, match="damaged"):
             floor.search(TILE, after=damaged)

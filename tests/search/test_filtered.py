@@ -20,7 +20,8 @@ from certa_client import (
     TextIndex,
     VectorIndex,
 )
-from certa_core.search import batch, gather
+from certa_core.filter import masking
+from certa_core.search import gather
 from tests.search.shop import KEYS, WORDS, open_shop
 
 
@@ -98,8 +99,8 @@ def test_a_new_filter_applied_in_the_kernel_gives_the_hits_of_its_mask(
     embedded_db, name, key_kind, monkeypatch
 ):
     shop, _ = open_shop(embedded_db, name, key_kind)
-    rng, masked, make_mask = random.Random(6), [], batch.make_mask
-    monkeypatch.setattr(batch, "make_mask", lambda *a: masked.append(1) or make_mask(*a))
+    rng, masked, make_mask = random.Random(6), [], masking._make_mask
+    monkeypatch.setattr(masking, "_make_mask", lambda *a: masked.append(1) or make_mask(*a))
     tests = ["stock > 70", "stock IN (1, 5, 9)", "brand != 'Bolt'", "price <= 1.5", "NOT sale"]
     tests += ["weight = 7", "size.cm > 0", "brand LIKE 'a%'", "added IS NULL", "'eco' IN tags"]
     tests += ["stock > 3 AND stock <= 20", "brand >= 'B' AND brand < 'b'", "stock BETWEEN 9 AND 2"]
@@ -107,7 +108,8 @@ def test_a_new_filter_applied_in_the_kernel_gives_the_hits_of_its_mask(
         where = rng.choice([" AND ", " AND ", " OR "]).join(rng.sample(tests, rng.randint(1, 3)))
         where += f" /* {name} {number} */"
         text = " ".join(rng.sample(WORDS, rng.randint(1, 4)))
-        query = rng.choice([Match(text, "body", "and"), Match(text, "body"), text, f"+{text} -red"])
+        matches = Match(text, "body", "and"), Match(text, "body")
+        query = rng.choice([*matches, text, f"+{text} -red", None])
         k = rng.choice([1, 3, 10])
         expected, _ = shop.search_batch([query, query], k, f"({where})", ["stock"])
         assert shop.search(query, k, where, ["stock"]).to_list() == expected.to_list(), (

@@ -21,7 +21,7 @@ from certa_core.cluster.statistics import (
 )
 from certa_core.masks import Bitmap, RowMask
 from certa_core.ranking import ROW_BITS, ROW_MASK, Ranking
-from certa_core.search.matches import Matches, ScoredMatches, TextMatches
+from certa_core.search.matches import Matches, ScoredMatches, TextMatches, mask_of
 from certa_core.search.searcher import Searcher
 from certa_core.store.cache import Cache
 from certa_core.store.snapshot import Snapshot
@@ -119,6 +119,9 @@ class _SpreadMatches(TextMatches):
         if "mask" in vars(self):
             return Matches.count(self)
         return sum(count for _, count in self._ask(work.count_matches, self._allowed))
+
+    def scores_at(self, addresses: NDArray[np.int64]) -> NDArray[np.float32]:
+        return self.scored(mask_of(self._snapshot, addresses)).scores_at(addresses)
 
     def scored(self, mask: RowMask) -> ScoredMatches:
         answers = self._ask(work.score_matches, mask)

@@ -23,7 +23,7 @@ class ColumnIndex:
     def __init__(self, segment: Segment, column: Column) -> None:
         self._words = -(-segment.row_count // 64)
         keys, rows = column.entries(segment)
-        self.keys, codes = distinct_keys(keys)
+        self.keys, codes = _distinct_keys(keys)
         # Per row, the place of its value in `keys`, or their count for a null. Empty for lists.
         self.codes = np.full(0 if column.is_list else segment.row_count, len(self.keys), np.int32)
         if not column.is_list:
@@ -47,6 +47,13 @@ class ColumnIndex:
         )
         fill_prefixes(self.sorted, self._words)
         self.nbytes = sum(part.nbytes for part in (self.keys, self.codes, *arrays.values()))
+
+    def key(self, code: int) -> Any:
+        """Return one of `keys`, as an int or as bytes."""
+        index: Any = self.sorted
+        if self._has_numbers:
+            return index.numbers.item(code)
+        return index.text[index.text_ends.item(code) : index.text_ends.item(code + 1)].tobytes()
 
     def select(self, bounds: Sequence[Any]) -> Bitmap:
         """Return the rows in some ranges, given as keys in the manner of `Ranges`."""
@@ -74,7 +81,7 @@ class ColumnIndex:
         return {"text_ends": np.frombuffer(ends, np.int64), "text": np.frombuffer(text, np.uint8)}
 
 
-def distinct_keys(keys: pa.ChunkedArray) -> tuple[pa.Array, NDArray[Any]]:
+def _distinct_keys(keys: pa.ChunkedArray) -> tuple[pa.Array, NDArray[Any]]:
     """Return the distinct keys in order, and the place of each key among them."""
     if keys.type == pa.int64():
         numbers, codes = np.unique(keys.to_numpy(), return_inverse=True)

@@ -33,8 +33,11 @@ class ColumnIndexes:
         return self._kept.held_bytes()
 
     def index(self, segment: Segment, column: Column) -> ColumnIndex:
-        found: ColumnIndex | None = self.find(segment, column.identity)
+        found: ColumnIndex | None = self._kept.get((segment.id, column.identity))
         return found or self.build(segment, column.identity, lambda: ColumnIndex(segment, column))
+
+    def of_column(self, snapshot: Snapshot, column: Column) -> list[ColumnIndex]:
+        return [self.index(segment, column) for segment in snapshot.segments]
 
     def worthwhile_index(self, segment: Segment, column: Column) -> ColumnIndex | None:
         """Return the index, or None if the column is better scanned."""

@@ -1,9 +1,8 @@
 """Turns a filter into the RowMask of a snapshot, reusing what earlier requests worked out."""
 
 import time
-from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from certa_core.bitmaps import count_bits
 from certa_core.filter.cache import BoundedCache
@@ -11,7 +10,8 @@ from certa_core.filter.evaluation import evaluate
 from certa_core.filter.index_cache import ColumnIndexes, indexes_of
 from certa_core.filter.literals import Lifted, lift_literals, stencil
 from certa_core.filter.predicates import AllOf, Predicate, Ranges
-from certa_core.masks import Bitmap, RowMask
+from certa_core.filter.sorted_rows import Condition
+from certa_core.masks import Allowed, Bitmap, RowMask
 from certa_core.native.compiler import kernel
 from certa_core.native.layout import Span, u64
 from certa_core.snapshot import Segment, Snapshot
@@ -31,6 +31,9 @@ _MOST_TESTED_BOUNDS = 32
 # The Python objects around a cached bitmap.
 _ENTRY_BYTES = 1_024
 
+# The text of a filter, with its parameters if it has any.
+type _Key = str | tuple[str, str]
+
 _UNLIMITED = Call()
 _seen: set[int] = set()
 # These outlive a snapshot, so that after a write only the new segment is filtered.
@@ -47,22 +50,28 @@ class _Known:
 
 
 @dataclass(slots=True)
-class NewFilter:
-    """A filter that has been read, and whose rows are not known."""
+class Tested:
+    """The live rows that pass some conditions, which a kernel tests for itself."""
 
-    predicate: Predicate
-    key: str | tuple[str, str]
-    is_repeated: bool
+    table: Span[Allowed]
+    # As many for each segment in turn.
+    conditions: Span[Condition]
+    # What they point to.
+    held: list[object]
+
+
+type AllowedRows = RowMask | Tested
 
 
 def row_mask(snapshot: Snapshot, where: Filter | None, call: Call = _UNLIMITED) -> RowMask:
     """Return the live rows that pass `where`."""
-    found = snapshot.live if where is None else read_filter(snapshot, where)
-    return found if isinstance(found, RowMask) else make_mask(snapshot, found, call)
+    if where is None:
+        return snapshot.live
+    return cast(RowMask, allowed_rows(snapshot, where, call, needs_mask=True))
 
 
-def read_filter(snapshot: Snapshot, where: Filter) -> RowMask | NewFilter:
-    """Check a filter, and return its mask if that has been kept."""
+def allowed_rows(snapshot: Snapshot, where: Filter, call: Call, needs_mask: bool) -> AllowedRows:
+    """Most filters are never seen again, and a kernel can often apply one without its mask."""
     params, sql = check_filter(where), where.sql
     # The repr tells apart values that Python holds equal, such as 1 and True.
     key = (sql, repr(params)) if params else sql
@@ -70,16 +79,20 @@ def read_filter(snapshot: Snapshot, where: Filter) -> RowMask | NewFilter:
     if (mask := known.masks.get(key)) is not None:
         return mask
     template, lifted = known.by_stencil.get(stencil(sql)) or _read_shape(snapshot, known, sql)
-    literals = list(map(lifted.read, map(sql.__getitem__, lifted.places)))
-    return NewFilter(template((literals, params)), key, _is_repeated(key))
+    predicate = template(([lifted.read(sql[place]) for place in lifted.places], params))
+    is_repeated = _is_repeated(key)
+    if not (needs_mask or is_repeated) and (tested := _as_tests(snapshot, predicate)):
+        return tested
+    return _make_mask(snapshot, predicate, key, is_repeated, call)
 
 
-def make_mask(snapshot: Snapshot, new: NewFilter, call: Call) -> RowMask:
-    predicate, key = new.predicate, new.key
+def _make_mask(
+    snapshot: Snapshot, predicate: Predicate, key: _Key, is_repeated: bool, call: Call
+) -> RowMask:
     started, indexes = time.perf_counter(), indexes_of(snapshot)
     bitmaps = [_passing(predicate, key, segment, indexes, call) for segment in snapshot.segments]
     mask = _live_only(snapshot, bitmaps)
-    if new.is_repeated or time.perf_counter() - started > _SLOW_SECONDS:
+    if is_repeated or time.perf_counter() - started > _SLOW_SECONDS:
         known: _Known = snapshot.derived[_Known]
         overhead = len("".join(key)) + _ENTRY_BYTES
         for segment, bitmap in zip(snapshot.segments, bitmaps, strict=True):
@@ -89,13 +102,11 @@ def make_mask(snapshot: Snapshot, new: NewFilter, call: Call) -> RowMask:
     return mask
 
 
-def pack_conditions(snapshot: Snapshot, predicate: Predicate, held: list[object]) -> bytes | None:
-    """Pack a predicate that kernels can test row by row: a few ranges of each of some columns.
-
-    Return None for any other. What the conditions point to is added to `held`.
-    """
+def _as_tests(snapshot: Snapshot, predicate: Predicate) -> Tested | None:
+    """Kernels can test a few ranges of each of some columns. Return None for anything else."""
     parts = predicate.parts if type(predicate) is AllOf else (predicate,)
-    packed, find_index = b"", snapshot.derived[ColumnIndexes].worthwhile_index
+    held: list[object] = []
+    conditions, indexes = b"", snapshot.derived[ColumnIndexes]
     for segment in snapshot.segments:
         for part in parts:
             if type(part) is not Ranges:
@@ -103,10 +114,10 @@ def pack_conditions(snapshot: Snapshot, predicate: Predicate, held: list[object]
             column, bounds = part.column, part.bounds
             if column.is_list or len(parts) * len(bounds) > _MOST_TESTED_BOUNDS:
                 return None
-            if (index := find_index(segment, column)) is None:
+            if (index := indexes.worthwhile_index(segment, column)) is None:
                 return None
-            packed += index.condition(column.scale.stored(bounds), held)
-    return packed
+            conditions += index.condition(column.scale.stored(bounds), held)
+    return Tested(snapshot.live.table, conditions, held)
 
 
 def _read_shape(snapshot: Snapshot, known: _Known, sql: str) -> tuple[Template, Lifted]:
@@ -125,7 +136,7 @@ def _read_shape(snapshot: Snapshot, known: _Known, sql: str) -> tuple[Template, 
 
 
 def _passing(
-    predicate: Predicate, key: Hashable, segment: Segment, indexes: ColumnIndexes, call: Call
+    predicate: Predicate, key: _Key, segment: Segment, indexes: ColumnIndexes, call: Call
 ) -> Bitmap:
     bitmap = _segment_bitmaps.get((segment.id, key))
     if bitmap is None:
@@ -134,7 +145,7 @@ def _passing(
     return bitmap
 
 
-def _is_repeated(key: Hashable) -> bool:
+def _is_repeated(key: _Key) -> bool:
     if (digest := hash(key)) in _seen:
         return True
     if len(_seen) >= _REMEMBERED_FILTERS:

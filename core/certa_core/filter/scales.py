@@ -19,6 +19,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from certa_core.filter.moments import Moment, read_instant, read_time_of_day
+from certa_model.values import python_values
 
 # A place in a scale's order. It may lie beyond every key that the column can hold.
 type Bound = Any
@@ -46,8 +47,8 @@ class Scale:
         """Return the key of each value, none of which is null: int64 or large_binary."""
         raise NotImplementedError
 
-    def values(self, keys: pa.Array) -> pa.Array:
-        """Undo `keys`."""
+    def python_values(self, keys: list[Any]) -> list[Any]:
+        """Undo `keys`, for a few of them."""
         raise NotImplementedError
 
     def span(self, value: Any) -> tuple[Bound, Bound]:
@@ -72,8 +73,8 @@ class _Integers(Scale):
         keys = values.cast(pa.int64(), safe=False)
         return pc.bit_wise_xor(keys, _LOWEST) if self._shift else keys
 
-    def values(self, keys: pa.Array) -> pa.Array:
-        return pc.bit_wise_xor(keys, self._shift).cast(self.type, safe=False)
+    def python_values(self, keys: list[Any]) -> list[Any]:
+        return [key - self._shift for key in keys]
 
     def span(self, value: Any) -> tuple[Bound, Bound]:
         if type(value) is int:
@@ -83,6 +84,9 @@ class _Integers(Scale):
 
 class _Booleans(_Integers):
     family = "TRUE or FALSE"
+
+    def python_values(self, keys: list[Any]) -> list[Any]:
+        return list(map(bool, keys))
 
     def span(self, value: Any) -> tuple[Bound, Bound]:
         if not isinstance(value, bool):
@@ -105,10 +109,9 @@ class Floats(Scale):
         keys = np.where(np.isnan(numbers), _NAN_KEY, np.where(numbers < 0, -sizes, sizes))
         return pa.chunked_array([keys])
 
-    def values(self, keys: pa.Array) -> pa.Array:
-        sizes = np.abs(keys.to_numpy()).view(np.float64)
-        numbers = np.where(keys.to_numpy() == _NAN_KEY, np.nan, np.copysign(sizes, keys.to_numpy()))
-        return pa.array(numbers).cast(self.type)
+    def python_values(self, keys: list[Any]) -> list[Any]:
+        sizes = [_FLOAT64.unpack(_INT64.pack(abs(key)))[0] for key in keys]
+        return list(map(math.copysign, sizes, keys, strict=True))
 
     def span(self, value: Any) -> tuple[Bound, Bound]:
         if type(value) not in (float, int, Decimal):
@@ -138,8 +141,8 @@ class Times(Scale):
     def keys(self, values: pa.ChunkedArray) -> pa.ChunkedArray:
         return values.cast(self._storage).cast(pa.int64())
 
-    def values(self, keys: pa.Array) -> pa.Array:
-        return keys.cast(self._storage).cast(self.type)
+    def python_values(self, keys: list[Any]) -> list[Any]:
+        return python_values(pa.array(keys, self._storage).cast(self.type))
 
     def span(self, value: Any) -> tuple[Bound, Bound]:
         if isinstance(value, str):
@@ -160,8 +163,8 @@ class _Strings(Scale):
     def keys(self, values: pa.ChunkedArray) -> pa.ChunkedArray:
         return values.cast(pa.large_binary())
 
-    def values(self, keys: pa.Array) -> pa.Array:
-        return keys.cast(self.type)
+    def python_values(self, keys: list[Any]) -> list[Any]:
+        return list(map(bytes.decode, keys)) if is_text(self.type) else keys
 
     def span(self, value: Any) -> tuple[Bound, Bound]:
         if isinstance(value, str):
@@ -181,18 +184,20 @@ class _Decimals(Scale):
 
     def __init__(self, kind: pa.DataType) -> None:
         super().__init__(kind)
-        self._bytes = pa.binary(kind.byte_width)
         self._half = 1 << (kind.bit_width - 1)
 
     def keys(self, values: pa.ChunkedArray) -> pa.ChunkedArray:
-        digits = self._digits(values.combine_chunks())[:, ::-1].copy()
+        array, width = values.combine_chunks(), self.type.byte_width
+        data = np.frombuffer(array.buffers()[1] or b"", np.uint8)[array.offset * width :]
+        digits = data[: len(array) * width].reshape(-1, width)[:, ::-1].copy()
         digits[:, 0] ^= 0x80
-        return pa.chunked_array([self._array(self._bytes, digits).cast(pa.large_binary())])
+        buffers = [None, pa.py_buffer(digits.ravel())]
+        keys = pa.Array.from_buffers(pa.binary(width), len(digits), buffers)
+        return pa.chunked_array([keys.cast(pa.large_binary())])
 
-    def values(self, keys: pa.Array) -> pa.Array:
-        digits = self._digits(keys.cast(self._bytes))[:, ::-1].copy()
-        digits[:, -1] ^= 0x80
-        return self._array(self.type, digits)
+    def python_values(self, keys: list[Any]) -> list[Any]:
+        exponent = -self.type.scale
+        return [Decimal(f"{int.from_bytes(key) - self._half}e{exponent}") for key in keys]
 
     def span(self, value: Any) -> tuple[Bound, Bound]:
         # The float 0.1 stands for the decimal that it prints as.
@@ -202,15 +207,6 @@ class _Decimals(Scale):
     def stored(self, bounds: Sequence[Bound]) -> Sequence[Any]:
         width = self.type.byte_width
         return [bound.to_bytes(width) for bound in _within(bounds, 0, 2 * self._half - 1)]
-
-    def _digits(self, array: pa.Array) -> Any:
-        width = self.type.byte_width
-        data = np.frombuffer(array.buffers()[1] or b"", np.uint8)
-        return data[array.offset * width :][: len(array) * width].reshape(-1, width)
-
-    @staticmethod
-    def _array(kind: pa.DataType, digits: Any) -> pa.Array:
-        return pa.Array.from_buffers(kind, len(digits), [None, pa.py_buffer(digits.ravel())])
 
 
 def is_text(kind: pa.DataType) -> bool:

@@ -46,24 +46,38 @@ def find_cuts(arena: Arena, condition: Condition) -> Span[i64]:
     bound_count = len(condition.bounds) - condition.is_text
     cuts = take(arena, i64, (bound_count + 1) & -2)
     for at in range(len(cuts)):
-        cuts[at] = _first_code(condition, at) if at < bound_count else _key_count(condition.index)
+        cuts[at] = _first_code(condition, at) if at < bound_count else key_count(condition.index)
     return cuts
 
 
 @inline
-def _key_count(index: Sorted) -> int:
+def key_count(index: Sorted) -> int:
     return len(index.starts) - 2
+
+
+@inline
+def _key_text(index: Sorted, code: int) -> Span[u8]:
+    return index.text[index.text_ends[code] : index.text_ends[code + 1]]
+
+
+@inline
+def compare_keys(index: Sorted, code: int, other: Sorted, other_code: int, grain: int) -> int:
+    """Order the keys of two segments as `compare_bytes` does. Numbers count in whole `grain`s."""
+    if len(index.numbers) == 0:
+        return compare_bytes(_key_text(index, code), _key_text(other, other_code))
+    left, right = index.numbers[code] // grain, other.numbers[other_code] // grain
+    return int(left > right) - int(left < right)
 
 
 @inline
 def _first_code(condition: Condition, at: int) -> int:
     index, bounds = condition.index, condition.bounds
-    low, high = 0, _key_count(index)
+    low, high = 0, key_count(index)
     while low < high:
         middle = (low + high) >> 1
         if condition.is_text:
-            key = index.text[index.text_ends[middle] : index.text_ends[middle + 1]]
-            is_below = compare_bytes(key, condition.text[bounds[at] : bounds[at + 1]]) < 0
+            bound = condition.text[bounds[at] : bounds[at + 1]]
+            is_below = compare_bytes(_key_text(index, middle), bound) < 0
         else:
             is_below = index.numbers[middle] < bounds[at]
         low, high = middle + 1 if is_below else low, high if is_below else middle
@@ -154,7 +168,7 @@ def _toggle_prefix(index: Sorted, end: int, bitmap: Span[u64]) -> None:
     _toggle(index.rows[min(marked, end) : max(marked, end)], bitmap)
 
 
-@kernel
+@step
 def count_by_value(index: Sorted, bitmap: Span[u64], counts: Span[i32]) -> None:
     """Count the rows of `bitmap` that have each code, in time that does not grow with them."""
     earlier = 0

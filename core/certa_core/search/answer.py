@@ -1,18 +1,18 @@
 """Makes one query's page, with all that its options ask for."""
 
 from certa_core.masks import RowMask
+from certa_core.ranking import Ranking
 from certa_core.search.facets import count_values
 from certa_core.search.groups import grouped
 from certa_core.search.highlights import find_highlights
-from certa_core.search.key_order import page_at
-from certa_core.search.page import Page, Position, Ranker
+from certa_core.search.page import Position, Ranker, new_page
 from certa_core.search.rows import ordered_column
-from certa_core.search.sorting import sorted_addresses
+from certa_core.search.sorting import sorted_rows
 from certa_core.search.sources import HybridSource, Source
 from certa_model.results import Details
 
 
-def answer(source: Source) -> tuple[Page, Details | None]:
+def answer(source: Source) -> tuple[Ranking, Details | None]:
     snapshot, options, cursor = source.snapshot, source.options, source.cursor
     ranker: Ranker = source.rank
     mask = source.mask
@@ -30,14 +30,14 @@ def _sorted(source: Source, name: str) -> Ranker:
     snapshot, descending = source.snapshot, bool(source.options.descending)
     column = ordered_column(snapshot, name, "sort")
 
-    def rank(k: int, mask: RowMask, after: Position | None) -> Page:
-        addresses = sorted_addresses(snapshot, column, descending, k, mask, after and after[1])
-        return page_at(snapshot, addresses, source.matches.scores_at(addresses))
+    def rank(k: int, mask: RowMask, after: Position | None) -> Ranking:
+        addresses, keys = sorted_rows(snapshot, column, descending, k, mask, after and after[1])
+        return new_page(addresses, keys, source.matches.scores_at(addresses))
 
     return rank
 
 
-def _details(source: Source, page: Page) -> Details:
+def _details(source: Source, page: Ranking) -> Details:
     snapshot, options, details = source.snapshot, source.options, Details()
     if options.facets:
         details.facets = facets = {}

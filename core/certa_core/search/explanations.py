@@ -67,9 +67,8 @@ class _Explainer:
             norm = _norm(bound, counts)
             parts = [part for explain in scorers if (part := explain(counts, *norm))]
             score = leaf.boost * sum([part.score for part in parts])
-            found.append(
-                Explanation(score, what, parts) if len(parts) >= needed and hit in allowed else None
-            )
+            is_match = len(parts) >= max(1, needed) and hit in allowed
+            found.append(Explanation(score, what, parts) if is_match else None)
         return found
 
     def _phrase_hits(self, bound: BoundLeaf) -> set[int]:

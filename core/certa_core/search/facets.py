@@ -3,71 +3,118 @@
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-from numpy.typing import NDArray
 
-from certa_core.filter.column_index import ColumnIndex, distinct_keys
 from certa_core.filter.columns import Column
 from certa_core.filter.index_cache import indexes_of
 from certa_core.filter.scales import Times
-from certa_core.filter.sorted_rows import count_by_value
-from certa_core.masks import Bitmap, RowMask
+from certa_core.filter.sorted_rows import Sorted, compare_keys, count_by_value, key_count
+from certa_core.masks import Allowed, RowMask
 from certa_core.native.bits import lowest_one
-from certa_core.native.compiler import kernel
-from certa_core.native.layout import Span, i32, u64
+from certa_core.native.compiler import inline, kernel, step
+from certa_core.native.layout import Span, Struct, i32, i64
+from certa_core.native.memory import Arena, take, with_arena
+from certa_core.ranking import ROW_BITS, ROW_MASK
 from certa_core.snapshot import Snapshot
-from certa_model.values import in_microseconds, python_values
+from certa_model.values import in_microseconds
 
 
 def count_values(
     snapshot: Snapshot, column: Column, matches: RowMask, most: int
 ) -> list[tuple[Any, int]]:
     """Return the most frequent values, ties in value order. A null is not a value."""
-    parts = []
-    for segment, bitmap, count in zip(
-        snapshot.segments, matches.bitmaps, matches.counts, strict=True
-    ):
-        if count:
-            index = indexes_of(snapshot).index(segment, column)
-            parts.append((index.keys, _segment_counts(index, bitmap, count)[:-1]))
-    if not parts:
-        return []
-    keys, counts = parts[0] if len(parts) == 1 else _merged(parts)
-    is_fine = getattr(column.scale.type, "unit", None) == "ns"
-    if is_fine:
+    indexes, scale, grain = indexes_of(snapshot).of_column(snapshot, column), column.scale, 1
+    if type(scale) is Times and scale.per_second == 10**9:
         # Python's datetime and time stop at microseconds, so finer values are counted together.
-        keys, counts = _merged([(pa.array(keys.to_numpy() // 1_000), counts)])
-    (present,) = counts.nonzero()
-    chosen = present[(-counts[present]).argsort(kind="stable")[:most]]
-    scale = Times(in_microseconds(column.scale.type)) if is_fine else column.scale
-    values = python_values(scale.values(keys.take(chosen)))
-    return list(zip(values, counts[chosen].tolist(), strict=True))
+        scale, grain = Times(in_microseconds(scale.type)), 1_000
+    table = b"".join([index.sorted.memory for index in indexes])
+    room = sum([len(index.keys) for index in indexes])
+    out = np.empty(2 * room, np.int64)
+    tallies = out[: with_arena(_count, table, matches.table, grain, out)]
+    tallies.sort()
+    keys, counts = [], []
+    for tally in tallies[:most].tolist():
+        place = out.item(room + (tally & ROW_MASK))
+        key = indexes[place >> ROW_BITS].key(place & ROW_MASK)
+        keys.append(key if grain == 1 else key // grain)
+        counts.append(-(tally >> ROW_BITS))
+    return list(zip(scale.python_values(keys), counts, strict=True))
 
 
-def _segment_counts(index: ColumnIndex, bitmap: Bitmap | None, count: int) -> NDArray[np.int32]:
-    if bitmap is None:
-        return np.diff(index.starts)
-    counts = np.zeros(len(index.starts) - 1, np.int32)
+class _Counts(Struct):
+    """One segment's matches for each code, and the next code that has some."""
+
+    index: Sorted
+    counts: Span[i32]
+    code: int
+
+
+@step
+def _count_segment(index: Sorted, allowed: Allowed, counts: Span[i32]) -> None:
+    bitmap = allowed.bitmap
+    if len(bitmap) == 0:
+        for code in range(len(counts)):
+            counts[code] = index.starts[code + 1] - index.starts[code]
     # A value takes about as long to count as a match for every four words of the bitmap.
-    if len(index.codes) and 4 * count < len(counts) * len(bitmap):
-        _count_codes(index.codes, bitmap, counts)
+    elif index.has_lists or 4 * allowed.count >= len(counts) * len(bitmap):
+        count_by_value(index, bitmap, counts)
     else:
-        count_by_value(index.sorted, bitmap, counts)
-    return counts
+        for code in range(len(counts)):
+            counts[code] = 0
+        for at in range(len(bitmap)):
+            word = bitmap[at]
+            while word:
+                counts[index.codes[at * 64 + lowest_one(word)]] += 1
+                word &= word - 1
 
 
-def _merged(parts: list[tuple[pa.Array, NDArray[np.int32]]]) -> tuple[pa.Array, NDArray[Any]]:
-    keys, codes = distinct_keys(
-        pa.chunked_array([keys.filter(counts > 0) for keys, counts in parts])
-    )
-    weights = np.concatenate([counts[counts > 0] for _, counts in parts])
-    return keys, np.bincount(codes, weights).astype(np.int64)
+@inline
+def _has_more(segment: _Counts) -> bool:
+    while segment.code < len(segment.counts) and segment.counts[segment.code] == 0:
+        segment.code += 1
+    return segment.code < len(segment.counts)
+
+
+@inline
+def _first_value(segments: Span[_Counts], grain: int) -> int:
+    """Return the segment whose next value comes first, or -1."""
+    first = -1
+    for at in range(len(segments)):
+        own, best = segments[at], segments[max(first, 0)]
+        if _has_more(own) and (
+            first < 0 or compare_keys(own.index, own.code, best.index, best.code, grain) < 0
+        ):
+            first = at
+    return first
+
+
+@inline
+def _take_value(segments: Span[_Counts], first: int, grain: int) -> int:
+    """Move every segment past the next value of one of them, and return its matches."""
+    index, code, total = segments[first].index, segments[first].code, 0
+    for own in segments:
+        while _has_more(own) and compare_keys(own.index, own.code, index, code, grain) == 0:
+            total += own.counts[own.code]
+            own.code += 1
+    return total
 
 
 @kernel
-def _count_codes(codes: Span[i32], bitmap: Span[u64], counts: Span[i32]) -> None:
-    for at in range(len(bitmap)):
-        word = bitmap[at]
-        while word:
-            counts[codes[at * 64 + lowest_one(word)]] += 1
-            word &= word - 1
+def _count(
+    arena: Arena, indexes: Span[Sorted], masks: Span[Allowed], grain: int, out: Span[i64]
+) -> int:
+    """List the values that have matches, in order, and return how many there are.
+
+    One half of `out` gets `-matches << 32 | number`, and the other `segment << 32 | code`.
+    """
+    segments = take(arena, _Counts, len(indexes))
+    for at in range(len(segments)):
+        counts = take(arena, i32, key_count(indexes[at]) + 1)
+        _count_segment(indexes[at], masks[at], counts)
+        segments[at].index, segments[at].code = indexes[at], 0
+        segments[at].counts = counts[: len(counts) - 1]
+    number, first = 0, _first_value(segments, grain)
+    while first >= 0:
+        out[len(out) // 2 + number] = first << ROW_BITS | segments[first].code
+        out[number] = -_take_value(segments, first, grain) << ROW_BITS | number
+        number, first = number + 1, _first_value(segments, grain)
+    return number

@@ -10,8 +10,8 @@ from certa_core.native.bits import bit_length, shift_right
 from certa_core.native.compiler import kernel, step
 from certa_core.native.layout import Span, f32, f64, i64
 from certa_core.native.memory import Arena, take, with_arena
-from certa_core.ranking import SegmentKeys, drain, key_table, new_top, offer, typed_keys
-from certa_core.search.page import Page, total_certificate
+from certa_core.ranking import Ranking, SegmentKeys, drain, key_table, new_top, offer, typed_keys
+from certa_core.search.page import new_page, total_certificate
 from certa_core.snapshot import Snapshot
 from certa_model.queries import Hybrid
 from certa_model.results import Leg
@@ -24,16 +24,16 @@ _FIBONACCI = -7046029254386353131
 class Fusion:
     """The legs' hits end to end. Each leg is best first, whether by score or by distance."""
 
-    def __init__(self, snapshot: Snapshot, query: Hybrid, legs: Sequence[Page]) -> None:
+    def __init__(self, snapshot: Snapshot, query: Hybrid, legs: Sequence[Ranking]) -> None:
         self._snapshot, self._query = snapshot, query
-        addresses, _, scores, certificates = zip(*legs, strict=True)
+        _, addresses, _, scores, certificates = zip(*legs, strict=True)
         self._addresses, self._scores = np.concatenate(addresses), np.concatenate(scores)
         self._ends = array("q", accumulate(map(len, addresses), initial=0))
         self._certificate = total_certificate(certificates)
         self._weights = array("d", query.weights or [1] * len(legs))
         self._shares = np.empty(len(self._scores), np.float64)
 
-    def best(self, k: int | None = None) -> Page:
+    def best(self, k: int | None = None) -> Ranking:
         """Return the first k of the fused ranking, or all of it."""
         room = k or len(self._addresses) + 1
         addresses, keys = np.empty(room, np.int64), np.empty(room, np.int64)
@@ -43,11 +43,11 @@ class Fusion:
         count = with_arena(_fuse, table, *legs, self._shares, addresses, keys, scores)
         if count < room:
             addresses, keys, scores = addresses[:count], keys[:count], scores[:count]
-        return Page(
+        return new_page(
             addresses, typed_keys(self._snapshot, addresses, keys), scores, self._certificate
         )
 
-    def legs(self, page: Page) -> list[Sequence[Leg | None]]:
+    def legs(self, page: Ranking) -> list[Sequence[Leg | None]]:
         """Return each hit's rank and score in each leg."""
         ranks, scores = self._places(page, self._scores)
         make = tuple.__new__
@@ -55,11 +55,11 @@ class Fusion:
         width = len(self._weights)
         return [flat[at : at + width] for at in range(0, len(flat), width)]
 
-    def shares(self, page: Page) -> list[float]:
+    def shares(self, page: Ranking) -> list[float]:
         """Return what each leg gave to each hit, hit by hit. The page has come from `best`."""
         return self._places(page, self._shares.astype(np.float32))[1]
 
-    def _places(self, page: Page, values: np.ndarray) -> tuple[list[int], list[float]]:
+    def _places(self, page: Ranking, values: np.ndarray) -> tuple[list[int], list[float]]:
         size = len(page.addresses) * len(self._weights)
         ranks, found = np.zeros(size, np.int64), np.zeros(size, np.float32)
         with_arena(_find_places, page.addresses, self._addresses, values, self._ends, ranks, found)

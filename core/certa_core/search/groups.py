@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from certa_core.filter.columns import Column
 from certa_core.filter.index_cache import indexes_of
 from certa_core.masks import RowMask, pack_bitmap
+from certa_core.ranking import Ranking
 from certa_core.search.gather import column_reader
-from certa_core.search.page import Page, Position, Ranker, join_pages
+from certa_core.search.page import Position, Ranker, join_pages, part_of
 from certa_core.snapshot import Snapshot
 from certa_model import limits
 from certa_model.call import Call
@@ -21,7 +22,7 @@ _HIGHEST_KEY = 2**63 - 1
 
 
 def grouped(snapshot: Snapshot, ranker: Ranker, column: Column, size: int, call: Call) -> Ranker:
-    def rank(k: int, mask: RowMask, after: Position | None) -> Page:
+    def rank(k: int, mask: RowMask, after: Position | None) -> Ranking:
         """Read from the top, since earlier pages have used up places in their groups."""
         taken: Counter[Any] = Counter()
         pages, position, allowed = [], None, mask
@@ -38,7 +39,7 @@ def grouped(snapshot: Snapshot, ranker: Ranker, column: Column, size: int, call:
                         chosen.append(at)
                     elif keys[at] == after[1]:
                         after = None
-            pages.append(page.part(chosen[:wanted]))
+            pages.append(part_of(page, chosen[:wanted]))
             wanted -= len(chosen)
             if wanted <= 0 or len(keys) < step:
                 return join_pages(pages)

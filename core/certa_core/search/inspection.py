@@ -21,8 +21,8 @@ from certa_core.text.index.tokenize import string_buffers
 from certa_core.text.opened import Field, OpenedText
 from certa_core.text.query.binding import bind
 from certa_core.text.query.clause import Node
-from certa_core.text.query.planning import Group, Leaf, plan_of_shape
-from certa_core.text.query.prepared import planned_lines, prepare
+from certa_core.text.query.planning import NO_WORD, Group, Leaf, plan_of_shape
+from certa_core.text.query.prepared import analyse, prepare
 from certa_model.call import Call
 from certa_model.queries import TextQuery
 
@@ -87,10 +87,11 @@ def _remembering(analyzer: Analyzer) -> Callable[[str], str]:
 
 def query_tree(snapshot: Snapshot, query: TextQuery, call: Call) -> BoundLeaf | BoundGroup | None:
     """Return a query as the kernels run it, or None if it has no words."""
-    plan, text = planned_lines(*prepare(snapshot, query, call))
-    if plan is None:
+    analysed = analyse(snapshot, *prepare(snapshot, query, call), call)
+    if analysed is None or not analysed.text.strip(NO_WORD + LINE_END.encode()):
         return None
-    opened = {column: snapshot.opened(column, call) for column in plan.columns}
+    plan, text, _, indexes = analysed
+    opened = dict(zip(plan.columns, indexes, strict=True))
     return _with_lines(opened, plan.shape, iter(text.decode().split(LINE_END)))
 
 

@@ -1,12 +1,15 @@
-"""Walks the rows of a mask in key order, across all segments."""
+"""Walks the allowed rows in key order, across all segments."""
 
+from array import array
 from bisect import bisect_right
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from certa_core.masks import Allowed, RowMask
+from certa_core.filter.masking import AllowedRows
+from certa_core.filter.restrictions import new_restrictions, take_in_tests
+from certa_core.filter.sorted_rows import Condition
+from certa_core.masks import Allowed
 from certa_core.native.bits import low_bits, lowest_one
 from certa_core.native.compiler import inline, kernel, step
 from certa_core.native.layout import Span, i64
@@ -14,6 +17,7 @@ from certa_core.native.memory import Arena, take, with_arena
 from certa_core.ranking import (
     ROW_BITS,
     Hit,
+    Ranking,
     SegmentKeys,
     key_table,
     key_value,
@@ -21,37 +25,35 @@ from certa_core.ranking import (
     stored_key,
     typed_keys,
 )
-from certa_core.search.page import Page
+from certa_core.search.page import new_page
 from certa_core.snapshot import MAX_SEGMENT_ROWS, Keys, Snapshot
 
 
-class KeyWalk:
-    def __init__(self, snapshot: Snapshot, mask: RowMask, after: int | str | None = None) -> None:
-        self._snapshot = snapshot
-        self._next_rows = np.array(rows_after(snapshot, after), np.int64)
-        self._mask = mask
-
-    def next_addresses(self, most: int) -> NDArray[np.int64]:
-        addresses, keys = np.empty(most, np.int64), key_table(self._snapshot)
-        return addresses[: with_arena(_walk, keys, self._mask.table, self._next_rows, addresses)]
+def first_rows(snapshot: Snapshot, rows: AllowedRows, k: int, after: int | str | None) -> Ranking:
+    """Return the first k rows past a key, which score 0."""
+    addresses, values = next_rows(snapshot, rows, k, rows_after(snapshot, after))
+    keys = typed_keys(snapshot, addresses, values)
+    return new_page(addresses, keys, np.zeros(len(keys), np.float32))
 
 
-def page_at(snapshot: Snapshot, addresses: NDArray[np.int64], scores: Any = None) -> Page:
-    """Make hits of some rows. They score 0 unless told otherwise."""
-    values = np.empty(len(addresses), np.int64)
-    _key_values(key_table(snapshot), addresses, values)
-    scores = np.zeros(len(addresses), np.float32) if scores is None else scores
-    return Page(addresses, typed_keys(snapshot, addresses, values), scores)
+def next_rows(
+    snapshot: Snapshot, rows: AllowedRows, k: int, starts: array[int]
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Return the addresses and key values of k rows, and move each segment's start past them."""
+    out = np.empty(2 * k, np.int64)
+    count = with_arena(_walk, key_table(snapshot), rows.table, rows.conditions, starts, out)
+    return out[:count], out[k : k + count]
 
 
-def rows_after(snapshot: Snapshot, key: int | str | None) -> list[int]:
+def rows_after(snapshot: Snapshot, key: int | str | None) -> array[int]:
     """Return each segment's first row with a larger key."""
     if key is None:
-        return [0] * len(snapshot.segments)
+        return array("q", bytes(8 * len(snapshot.segments)))
+    every = [segment.keys for segment in snapshot.segments]
     if isinstance(key, str):
-        return [_text_rows_after(segment.keys, key.encode()) for segment in snapshot.segments]
+        return array("q", [_text_rows_after(keys, key.encode()) for keys in every])
     key = stored_key(snapshot, key)
-    return [int(segment.keys.values.searchsorted(key, "right")) for segment in snapshot.segments]
+    return array("q", [int(keys.values.searchsorted(key, "right")) for keys in every])
 
 
 def _text_rows_after(keys: Keys, key: bytes) -> int:
@@ -59,12 +61,6 @@ def _text_rows_after(keys: Keys, key: bytes) -> int:
     assert text is not None
     rows = range(len(ends) - 1)
     return bisect_right(rows, key, key=lambda row: text[ends[row] : ends[row + 1]].tobytes())
-
-
-@kernel
-def _key_values(keys: Span[SegmentKeys], addresses: Span[i64], values: Span[i64]) -> None:
-    for i in range(len(addresses)):
-        values[i] = key_value(keys, addresses[i])
 
 
 @inline
@@ -94,19 +90,30 @@ def _load_head(
 
 @kernel
 def _walk(
-    arena: Arena, keys: Span[SegmentKeys], allowed: Span[Allowed], rows: Span[i64], out: Span[i64]
+    arena: Arena,
+    keys: Span[SegmentKeys],
+    allowed: Span[Allowed],
+    conditions: Span[Condition],
+    starts: Span[i64],
+    out: Span[i64],
 ) -> int:
-    """Fill `out` with the next addresses, moving each segment's place in `rows` on."""
-    heads = take(arena, Hit, len(rows))
-    for segment in range(len(rows)):
-        rows[segment] = _load_head(keys, allowed[segment], segment, rows[segment], heads[segment])
-    for count in range(len(out)):
+    """Fill one half of `out` with addresses, and the other with their key values."""
+    restrictions, k = new_restrictions(arena, allowed, conditions), len(out) // 2
+    heads = take(arena, Hit, len(starts))
+    for restriction in restrictions:
+        if len(restriction.tests):
+            take_in_tests(arena, restriction)
+    for segment in range(len(starts)):
+        own = restrictions[segment].allowed
+        starts[segment] = _load_head(keys, own, segment, starts[segment], heads[segment])
+    for count in range(k):
         first = 0
-        for segment in range(1, len(rows)):
+        for segment in range(1, len(starts)):
             if ranks_below(keys, heads[first], heads[segment]):
                 first = segment
-        if len(rows) == 0 or heads[first].score == 0:
+        if len(starts) == 0 or heads[first].score == 0:
             return count
-        out[count] = heads[first].address
-        rows[first] = _load_head(keys, allowed[first], first, rows[first] + 1, heads[first])
-    return len(out)
+        out[count], out[k + count] = heads[first].address, heads[first].key
+        own = restrictions[first].allowed
+        starts[first] = _load_head(keys, own, first, starts[first] + 1, heads[first])
+    return k

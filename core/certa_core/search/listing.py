@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 
 from certa_core.filter import row_mask
-from certa_core.search.key_order import KeyWalk
+from certa_core.search.key_order import next_rows, rows_after
 from certa_core.search.matches import Matches
 from certa_core.search.rows import selection
 from certa_core.search.searcher import searcher_of
@@ -40,8 +40,8 @@ def scan(
         schema = schema.append(pa.field("_score", pa.float32()))
 
     def batches() -> Iterator[pa.RecordBatch]:
-        walk, size = KeyWalk(snapshot, matches.mask), _FIRST_BATCH_ROWS
-        while len(addresses := walk.next_addresses(size)):
+        starts, size = rows_after(snapshot, None), _FIRST_BATCH_ROWS
+        while len(addresses := next_rows(snapshot, matches.mask, size, starts)[0]):
             call.check()
             arrays = [reader.read(addresses) for reader in columns.readers]
             if query is not None:

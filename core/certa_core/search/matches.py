@@ -5,14 +5,14 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from certa_core import text
-from certa_core.masks import Allowed, RowMask
+from certa_core.masks import Allowed, RowMask, blank_mask
 from certa_core.native.compiler import kernel
 from certa_core.native.layout import Span, i64
 from certa_core.ranking import ROW_BITS, ROW_MASK
-from certa_core.search.inspection import query_tree
-from certa_core.search.union import alternatives, empty_mask, union_count, union_mask
+from certa_core.search.union import union_count, union_mask
 from certa_core.snapshot import Snapshot
+from certa_core.text.query.prepared import analyse, prepare
+from certa_core.text.search import match_text, score_rows
 from certa_model.call import Call
 from certa_model.queries import TextQuery
 
@@ -43,12 +43,7 @@ class ScoredMatches(Matches):
 
     @cached_property
     def mask(self) -> RowMask:
-        bitmaps, counts = (
-            empty_mask(self._snapshot),
-            np.zeros(len(self._snapshot.segments), np.int64),
-        )
-        _set_bits(self._addresses, bitmaps.table, counts)
-        return RowMask(bitmaps.bitmaps, counts.tolist())
+        return mask_of(self._snapshot, self._addresses)
 
     def count(self) -> int:
         return len(self._addresses)
@@ -67,37 +62,39 @@ class TextMatches(Matches):
     """Scores only the rows that it has to."""
 
     def __init__(self, snapshot: Snapshot, query: TextQuery, allowed: RowMask, call: Call) -> None:
-        super().__init__(snapshot, allowed)
-        self._query, self._call = query, call
-        tree = query_tree(snapshot, query, call)
-        self._leaves = [] if tree is None else alternatives(tree)
+        self._snapshot, self._query, self._allowed, self._call = snapshot, query, allowed, call
+        self._analysed = analyse(snapshot, *prepare(snapshot, query, call), call)
 
     @cached_property
     def mask(self) -> RowMask:
-        if self._leaves is None:
-            return self.scored(self._allowed).mask
-        return union_mask(self._snapshot, self._leaves, self._allowed, self._call)
+        analysed, allowed = self._analysed, self._allowed
+        found = analysed and union_mask(self._snapshot, analysed, allowed, self._call)
+        return found or self.scored(allowed).mask
 
     def count(self) -> int:
         if "mask" in vars(self):
             return super().count()
-        if self._leaves is None:
-            return self.scored(self._allowed).count()
-        return union_count(self._snapshot, self._leaves, self._allowed, self._call)
+        analysed, allowed = self._analysed, self._allowed
+        count = union_count(self._snapshot, analysed, allowed, self._call) if analysed else 0
+        return self.scored(allowed).count() if count is None else count
 
     def scores_at(self, addresses: NDArray[np.int64]) -> NDArray[np.float32]:
-        rows = ScoredMatches(self._snapshot, (addresses, super().scores_at(addresses))).mask
-        return self.scored(rows).scores_at(addresses)
+        return score_rows(self._snapshot, self._analysed, addresses, self._call)
 
     def scored(self, mask: RowMask) -> ScoredMatches:
-        return ScoredMatches(
-            self._snapshot, text.match_text(self._snapshot, self._query, mask, self._call)
-        )
+        found = match_text(self._snapshot, self._query, mask, self._call)
+        return ScoredMatches(self._snapshot, found)
+
+
+def mask_of(snapshot: Snapshot, addresses: NDArray[np.int64]) -> RowMask:
+    mask = blank_mask([segment.row_count for segment in snapshot.segments])
+    _set_bits(addresses, mask.table)
+    return mask.counted()
 
 
 @kernel
-def _set_bits(addresses: Span[i64], bitmaps: Span[Allowed], counts: Span[i64]) -> None:
+def _set_bits(addresses: Span[i64], masks: Span[Allowed]) -> None:
     for address in addresses:
-        segment, row = address >> ROW_BITS, address & ROW_MASK
-        bitmaps[segment].bitmap[row >> 6] |= 1 << (row & 63)
-        counts[segment] += 1
+        mask, row = masks[address >> ROW_BITS], address & ROW_MASK
+        mask.bitmap[row >> 6] |= 1 << (row & 63)
+        mask.count += 1

@@ -1,7 +1,7 @@
-"""The hits of one query, and the places that a ranking can be continued from."""
+"""The hits of one query, as a ranking of one, and the places that it can be continued from."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,39 +11,30 @@ from certa_core.ranking import Ranking
 
 # The score and the key of the last hit seen.
 type Position = tuple[float, Any]
-
-
-class Page(NamedTuple):
-    addresses: NDArray[np.int64]
-    keys: NDArray[Any]
-    scores: NDArray[np.float32]
-    # One row, as in `Results.certificates`.
-    certificate: NDArray[np.int64] | None = None
-
-    def part(self, chosen: Any) -> Page:
-        """Copy some hits. An embedded caller may change them, and `self` may be cached."""
-        return Page(
-            self.addresses[chosen],
-            self.keys[chosen].copy(),
-            self.scores[chosen].copy(),
-            self.certificate,
-        )
-
-
 # Gives the next k hits of one ranking. The mask may be narrowed between calls to spare it work.
-type Ranker = Callable[[int, RowMask, Position | None], Page]
+type Ranker = Callable[[int, RowMask, Position | None], Ranking]
 
 
-def page_of(ranking: Ranking) -> Page:
-    """Take the hits of a batch of one."""
-    return Page(ranking.addresses, ranking.keys, ranking.scores, ranking.certificates)
+def new_page(
+    addresses: NDArray[np.int64],
+    keys: NDArray[Any],
+    scores: NDArray[np.float32],
+    certificate: NDArray[np.int64] | None = None,
+) -> Ranking:
+    return tuple.__new__(Ranking, ([0, len(keys)], addresses, keys, scores, certificate))
 
 
-def join_pages(pages: Sequence[Page]) -> Page:
+def part_of(page: Ranking, chosen: Any) -> Ranking:
+    """Copy some hits. An embedded caller may change them, and the page may be cached."""
+    _, addresses, keys, scores, certificate = page
+    return new_page(addresses[chosen], keys[chosen].copy(), scores[chosen].copy(), certificate)
+
+
+def join_pages(pages: Sequence[Ranking]) -> Ranking:
     if len(pages) == 1:
         return pages[0]
-    addresses, keys, scores, certificates = zip(*pages, strict=True)
-    return Page(
+    _, addresses, keys, scores, certificates = zip(*pages, strict=True)
+    return new_page(
         np.concatenate(addresses),
         np.concatenate(keys),
         np.concatenate(scores),
@@ -56,7 +47,7 @@ def total_certificate(certificates: Sequence[Any]) -> NDArray[np.int64] | None:
     return sum(made[1:], made[0]) if made else None
 
 
-def continue_page(whole: Page, k: int, after: Position | None, ascending: bool) -> Page:
+def continue_page(whole: Ranking, k: int, after: Position | None, ascending: bool) -> Ranking:
     """Return the k hits that follow a position, which need not be one of `whole`."""
     start = 0
     if after is not None:
@@ -64,4 +55,4 @@ def continue_page(whole: Page, k: int, after: Position | None, ascending: bool) 
         start = int(np.count_nonzero(whole.scores < score if ascending else whole.scores > score))
         ties = whole.keys[start : start + np.count_nonzero(whole.scores == score)]
         start += sum(tie <= key for tie in ties.tolist())
-    return whole.part(slice(start, start + k))
+    return part_of(whole, slice(start, start + k))

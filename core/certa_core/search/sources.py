@@ -7,11 +7,12 @@ from typing import Any
 
 from certa_core.filter.cache import BoundedCache
 from certa_core.masks import RowMask
+from certa_core.ranking import Ranking
 from certa_core.search.explanations import explain_text
 from certa_core.search.fusion import RANK_OFFSET, Fusion
-from certa_core.search.key_order import KeyWalk, page_at
+from certa_core.search.key_order import first_rows
 from certa_core.search.matches import Matches, ScoredMatches
-from certa_core.search.page import Page, Position, continue_page, join_pages, page_of
+from certa_core.search.page import Position, continue_page, join_pages
 from certa_core.search.searcher import searcher_of
 from certa_core.snapshot import Snapshot
 from certa_core.text.query.strings import parsed
@@ -56,9 +57,8 @@ class Source:
         self.mask, self.cursor, self.call = mask, cursor, call
         self.searcher = searcher_of(snapshot)
 
-    def rank(self, k: int, mask: RowMask, after: Position | None) -> Page:
-        walk = KeyWalk(self.snapshot, mask, None if after is None else after[1])
-        return page_at(self.snapshot, walk.next_addresses(k))
+    def rank(self, k: int, mask: RowMask, after: Position | None) -> Ranking:
+        return first_rows(self.snapshot, mask, k, after and after[1])
 
     @cached_property
     def matches(self) -> Matches:
@@ -68,7 +68,7 @@ class Source:
     def text_queries(self) -> list[TextQuery]:
         return []
 
-    def explain(self, page: Page) -> list[Explanation]:
+    def explain(self, page: Ranking) -> list[Explanation]:
         return [Explanation(0.0, "there is no query")] * len(page.keys)
 
     def _explain(self, query: Any, addresses: Any, scores: list[float]) -> list[Explanation]:
@@ -96,16 +96,14 @@ class Source:
 
 
 class TextSource(Source):
-    def rank(self, k: int, mask: RowMask, after: Position | None) -> Page:
-        return page_of(
-            self.searcher.search_text(self.snapshot, [self.query], k, mask, self.call, after)
-        )
+    def rank(self, k: int, mask: RowMask, after: Position | None) -> Ranking:
+        return self.searcher.search_text(self.snapshot, [self.query], k, mask, self.call, after)
 
     @property
     def text_queries(self) -> list[TextQuery]:
         return [self.query]
 
-    def explain(self, page: Page) -> list[Explanation]:
+    def explain(self, page: Ranking) -> list[Explanation]:
         return self._explain(self.query, page.addresses, page.scores.tolist())
 
     @cached_property
@@ -119,12 +117,12 @@ class NearestSource(Source):
     Most first pages are never continued, and this lets them be a search for k rows alone.
     """
 
-    def rank(self, k: int, mask: RowMask, after: Position | None) -> Page:
+    def rank(self, k: int, mask: RowMask, after: Position | None) -> Ranking:
         if self.cursor is None and self._extent[1]:
             return self._lead
         return continue_page(self._whole, k, after, ascending=True)
 
-    def explain(self, page: Page) -> list[Explanation]:
+    def explain(self, page: Ranking) -> list[Explanation]:
         return self._explain(self.query, page.addresses, page.scores.tolist())
 
     @cached_property
@@ -132,7 +130,7 @@ class NearestSource(Source):
         return ScoredMatches(self.snapshot, (self._whole.addresses, self._whole.scores))
 
     @cached_property
-    def _whole(self) -> Page:
+    def _whole(self) -> Ranking:
         if self.cursor is None:
             return self._ranking()
         known, key = _kept_rankings(self.snapshot), (self.cursor.fingerprint, self._extent)
@@ -141,7 +139,7 @@ class NearestSource(Source):
             known.put(key, whole, _size(whole))
         return whole
 
-    def _ranking(self) -> Page:
+    def _ranking(self) -> Ranking:
         depth, lead = self._extent
         if lead == 0:
             return self._nearest(depth)
@@ -152,16 +150,15 @@ class NearestSource(Source):
         return join_pages([self._lead, rest])
 
     @cached_property
-    def _lead(self) -> Page:
+    def _lead(self) -> Ranking:
         return self._nearest(self._extent[1])
 
-    def _nearest(self, k: int) -> Page:
-        search = self.searcher.search_vectors
-        return page_of(search(self.snapshot, [self.query], k, self.mask, self.call))
+    def _nearest(self, k: int) -> Ranking:
+        return self.searcher.search_vectors(self.snapshot, [self.query], k, self.mask, self.call)
 
 
 class HybridSource(Source):
-    def rank(self, k: int, mask: RowMask, after: Position | None) -> Page:
+    def rank(self, k: int, mask: RowMask, after: Position | None) -> Ranking:
         if self.cursor or self.options.group_by is not None:
             return continue_page(self._whole, k, after, ascending=False)
         return self.fusion.best(k)
@@ -170,7 +167,7 @@ class HybridSource(Source):
     def text_queries(self) -> list[TextQuery]:
         return [leg for leg in self.legs if not isinstance(leg, Nearest)]
 
-    def explain(self, page: Page) -> list[Explanation]:
+    def explain(self, page: Ranking) -> list[Explanation]:
         places, shares, width = self.fusion.legs(page), self.fusion.shares(page), len(self.legs)
         formula = "weight * its score scaled to 0-1"
         if self.query.fusion == "rrf":
@@ -199,7 +196,7 @@ class HybridSource(Source):
                 if isinstance(leg, Nearest)
                 else self.searcher.search_text
             )
-            pages.append(page_of(run(self.snapshot, [leg], depth, self.mask, self.call)))
+            pages.append(run(self.snapshot, [leg], depth, self.mask, self.call))
         return Fusion(self.snapshot, self.query, pages)
 
     @cached_property
@@ -207,11 +204,11 @@ class HybridSource(Source):
         return ScoredMatches(self.snapshot, (self._whole.addresses, self._whole.scores))
 
     @cached_property
-    def _whole(self) -> Page:
+    def _whole(self) -> Ranking:
         return self.fusion.best()
 
 
-def _size(page: Page) -> int:
+def _size(page: Ranking) -> int:
     """Return the bytes that a page holds, with its Python objects."""
     strings = sum(map(sys.getsizeof, page.keys)) if page.keys.dtype == object else 0
     return (

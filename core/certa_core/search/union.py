@@ -3,123 +3,140 @@
 A common word matches a large share of all rows, and totals, facets and sorting need only the set.
 """
 
-import numpy as np
-
 from certa_core.bitmaps import clear_bits, count_bits, keep_bits
-from certa_core.masks import Allowed, RowMask
-from certa_core.native.compiler import kernel, step
+from certa_core.masks import Allowed, RowMask, blank_mask
+from certa_core.native.compiler import inline, kernel, step
 from certa_core.native.deadline import should_stop
-from certa_core.native.layout import Span, i64, u8, u64
+from certa_core.native.layout import Span, u8, u64
 from certa_core.native.memory import Arena, take, with_arena
-from certa_core.search.common_rows import (
-    NO_COMMON_ROWS,
-    CommonRows,
-    add_rows,
-    common_rows,
-)
-from certa_core.search.inspection import BoundGroup, BoundLeaf
+from certa_core.ranking import SegmentKeys, key_table
+from certa_core.search.common_rows import CommonRows, add_rows, common_rows
 from certa_core.snapshot import Snapshot
 from certa_core.text.index.format import bitmap_words
 from certa_core.text.index.postings import set_docs
 from certa_core.text.opened import Field
-from certa_core.text.query.binding import bind
-from certa_core.text.query.clause import MUST, NEGATIVE, SHOULD, Node
-from certa_core.text.query.planning import plan_of_shape
-from certa_core.text.scoring.scorer import Scorer, open_scorer
+from certa_core.text.query.binding import bind, line_at, split_lines
+from certa_core.text.query.clause import LEAF, Clause, Node
+from certa_core.text.query.prepared import Analysed
+from certa_core.text.scoring.scorer import open_scorer
 from certa_model.call import Call
 
-
-def alternatives(node: BoundLeaf | BoundGroup) -> list[BoundLeaf] | None:
-    """Return the leaves of a query that any one of its words is enough to match, or else None."""
-    if isinstance(node, BoundLeaf):
-        needs_several = node.leaf.needs_all and len(node.words) > 1
-        return None if needs_several or node.leaf.minimum > 1 else [node]
-    children = zip(node.group.children, node.children, strict=True)
-    deciding = [(role, child) for (role, _, _), child in children if role != NEGATIVE]
-    roles = [role for role, _ in deciding]
-    if (roles, node.group.minimum) not in (([MUST], 0), ([SHOULD] * len(roles), 1)):
-        return None
-    leaves = []
-    for _, child in deciding:
-        if (found := alternatives(child)) is None:
-            return None
-        leaves += found
-    return leaves
+_NEEDS_SEVERAL = -1
 
 
 def union_mask(
-    snapshot: Snapshot, leaves: list[BoundLeaf], allowed: RowMask, call: Call
-) -> RowMask:
-    found = empty_mask(snapshot)
-    for bound in leaves:
-        counts = _run(snapshot, bound, allowed, found, call)
-    return RowMask(found.bitmaps, counts) if leaves else found
+    snapshot: Snapshot, analysed: Analysed, allowed: RowMask, call: Call
+) -> RowMask | None:
+    """Return None if one word is not enough to match."""
+    if not analysed.plan.is_union:
+        return None
+    found = blank_mask([segment.row_count for segment in snapshot.segments])
+    return None if _run(snapshot, analysed, allowed, found, call) is None else found.counted()
 
 
-def union_count(snapshot: Snapshot, leaves: list[BoundLeaf], allowed: RowMask, call: Call) -> int:
-    if len(leaves) != 1:
-        return sum(union_mask(snapshot, leaves, allowed, call).counts)
-    # Only a segment that is filtered or has deletions needs its docs turned into rows.
-    bitmaps = [None if bitmap is None else np.zeros_like(bitmap) for bitmap in allowed.bitmaps]
-    found = RowMask(bitmaps, allowed.counts) if any(b is not None for b in bitmaps) else allowed
-    return sum(_run(snapshot, leaves[0], allowed, found, call))
-
-
-def empty_mask(snapshot: Snapshot) -> RowMask:
-    bitmaps = [np.zeros(-(-segment.row_count // 64), np.uint64) for segment in snapshot.segments]
-    return RowMask(bitmaps, [0] * len(bitmaps))
+def union_count(snapshot: Snapshot, analysed: Analysed, allowed: RowMask, call: Call) -> int | None:
+    return _run(snapshot, analysed, allowed, None, call) if analysed.plan.is_union else None
 
 
 def _run(
-    snapshot: Snapshot, bound: BoundLeaf, allowed: RowMask, found: RowMask, call: Call
-) -> list[int]:
-    nodes, line = plan_of_shape(bound.leaf).nodes, " ".join(bound.words).encode()
-    counts = np.empty(len(found.bitmaps), np.int64)
-    common = [
-        NO_COMMON_ROWS if bitmap is None else common_rows(snapshot, bound.opened, number)
-        for number, bitmap in enumerate(found.bitmaps)
-    ]
-    arguments = nodes, bound.opened.field, line, b"".join([each.memory for each in common])
-    with_arena(_add_leaf, *arguments, allowed.table, found.table, counts, call)
+    snapshot: Snapshot, analysed: Analysed, allowed: RowMask, found: RowMask | None, call: Call
+) -> int | None:
+    plan, text, fields, opened = analysed
+    common = []
+    if found is not None or len(opened) > 1 or any(b is not None for b in allowed.bitmaps):
+        numbers = range(len(snapshot.segments))
+        common = [common_rows(snapshot, index, number) for number in numbers for index in opened]
+    tables = b"".join([each.memory for each in common]), key_table(snapshot), allowed.table
+    out = b"" if found is None else found.table
+    count = with_arena(_unite, plan.nodes, fields, text, *tables, out, call)
     call.check()
-    return list(counts.tolist())
+    return None if count == _NEEDS_SEVERAL else count
+
+
+@inline
+def _bind_wanted(
+    arena: Arena, nodes: Span[Node], fields: Span[Field], text: Span[u8], call: Call
+) -> Span[Clause]:
+    """Bind the leaves that can make the query match. `text` has a line for every leaf."""
+    clauses, leaf_count, count = take(arena, Clause, len(nodes)), 0, 0
+    for node in nodes:
+        leaf_count += node.kind == LEAF
+    lines, line = split_lines(arena, text, leaf_count), 0
+    for node in nodes:
+        if node.kind == LEAF and node.is_positive:
+            clauses[count] = bind(arena, node, fields[node.field], line_at(text, lines, line), call)
+            count += 1
+        line += node.kind == LEAF
+    return clauses[:count]
 
 
 @step
-def _count_docs(arena: Arena, scorer: Scorer) -> int:
-    docs = take(arena, u64, bitmap_words(scorer.index))
+def _count_docs(arena: Arena, clauses: Span[Clause], segment: int) -> int:
+    """Count the matches of clauses of one field, which need not be turned into rows."""
+    part = clauses[0].field.parts[segment]
+    docs = take(arena, u64, bitmap_words(part.index) if part.has_words else 0)
     clear_bits(docs)
-    for word in scorer.words:
-        for postings in word.postings:
-            set_docs(postings, docs)
+    for clause in clauses:
+        mark = arena.used
+        for word in open_scorer(arena, clause, segment).words:
+            for postings in word.postings:
+                set_docs(postings, docs)
+        arena.used = mark
     return count_bits(docs)
 
 
-@kernel
-def _add_leaf(
+@step
+def _set_rows(
     arena: Arena,
-    nodes: Span[Node],
-    field: Field,
-    line: Span[u8],
+    clauses: Span[Clause],
+    segment: int,
     common: Span[CommonRows],
-    allowed: Span[Allowed],
-    found: Span[Allowed],
-    counts: Span[i64],
+    rows: Span[u64],
     call: Call,
 ) -> None:
-    """Add a leaf's rows to `found`, and count them. Where that has no bitmap, only count."""
-    clause = bind(arena, nodes[0], field, line, call)
-    mark = arena.used
-    for segment in range(len(counts)):
-        arena.used = mark
-        scorer, rows = open_scorer(arena, clause, segment), found[segment].bitmap
+    clear_bits(rows)
+    for clause in clauses:
         if should_stop(call):
             return
-        if len(rows) == 0:
-            counts[segment] = _count_docs(arena, scorer) if len(scorer.words) else 0
-            continue
-        for word in scorer.words:
+        mark = arena.used
+        for word in open_scorer(arena, clause, segment).words:
             for postings in word.postings:
-                add_rows(common[segment], postings, rows)
-        keep_bits(rows, allowed[segment].bitmap)
-        counts[segment] = count_bits(rows)
+                add_rows(common[clause.node.field], postings, rows)
+        arena.used = mark
+
+
+@kernel
+def _unite(
+    arena: Arena,
+    nodes: Span[Node],
+    fields: Span[Field],
+    text: Span[u8],
+    common: Span[CommonRows],
+    keys: Span[SegmentKeys],
+    allowed: Span[Allowed],
+    found: Span[Allowed],
+    call: Call,
+) -> int:
+    """Count the matches, and make them `found` unless that is empty.
+
+    `common` has each field for each segment in turn, if any segment needs its rows.
+    """
+    clauses, total = _bind_wanted(arena, nodes, fields, text, call), 0
+    for clause in clauses:
+        if clause.node.needs_all and len(clause.slots) > 1:
+            return _NEEDS_SEVERAL
+    mark = arena.used
+    for segment in range(len(allowed)):
+        arena.used, bitmap = mark, allowed[segment].bitmap
+        if len(found) == len(bitmap) == 0 and len(fields) == 1:
+            total += _count_docs(arena, clauses, segment)
+            continue
+        row_count = len(keys[segment].values) - keys[segment].are_strings
+        rows = found[segment].bitmap if len(found) else take(arena, u64, (row_count + 63) >> 6)
+        _set_rows(arena, clauses, segment, common[segment * len(fields) :], rows, call)
+        keep_bits(rows, bitmap)
+        count = count_bits(rows)
+        total += count
+        if len(found):
+            found[segment].count = count
+    return total

@@ -73,6 +73,8 @@ class Plan(NamedTuple):
     leaves: list[Leaf]
     # What `Node.field` indexes.
     columns: list[str]
+    # Whether a match of any one of its positive leaves is a match of the whole.
+    is_union: bool
 
 
 def leaves_of(query: WordQuery) -> list[Leaf]:
@@ -174,6 +176,15 @@ def without_blanks(
     return _group(shape.kind, children, shape.minimum, shape.boost)
 
 
+def _is_union(shape: Leaf | Group) -> bool:
+    if isinstance(shape, Leaf):
+        return shape.minimum == 1
+    deciding = [(role, child) for role, _, child in shape.children if role != NEGATIVE]
+    roles = [role for role, _ in deciding]
+    needs_one = (roles, shape.minimum) in (([MUST], 0), ([SHOULD] * len(roles), 1))
+    return needs_one and all(_is_union(child) for _, child in deciding)
+
+
 @lru_cache(_REMEMBERED_PLANS)
 def plan_of_shape(shape: Leaf | Group) -> Plan:
     nodes: list[dict[str, Any]] = []
@@ -201,4 +212,5 @@ def plan_of_shape(shape: Leaf | Group) -> Plan:
         return number
 
     place(shape, MUST, 1.0, True)
-    return Plan(shape, Node.table([Node(**node) for node in nodes]), leaves, list(columns))
+    table = Node.table([Node(**node) for node in nodes])
+    return Plan(shape, table, leaves, list(columns), _is_union(shape))

@@ -4,10 +4,12 @@ import re
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from itertools import repeat
-from typing import Any
+from typing import Any, NamedTuple
 
+from certa_core.native.layout import Span
 from certa_core.snapshot import Snapshot
 from certa_core.text.analysis.analyzer import LINE_END, Analyzer
+from certa_core.text.opened import Field, OpenedText
 from certa_core.text.query.outline import outline_and_texts
 from certa_core.text.query.planning import (
     NO_WORD,
@@ -55,6 +57,17 @@ class Prepared:
         self.read: Reader = readers[0] if self.is_flat or is_uniform else partial(_each, readers)
 
 
+class Analysed(NamedTuple):
+    """A query as kernels take it."""
+
+    plan: Plan
+    # A line of terms for each leaf.
+    text: bytes
+    # One for each of the plan's columns, and the indexes that they point into.
+    fields: Span[Field]
+    opened: list[OpenedText]
+
+
 def prepare(snapshot: Snapshot, query: Any, call: Call) -> tuple[Prepared, list[str]]:
     """Check a query, and return what its outline needs and its texts."""
     try:
@@ -84,14 +97,25 @@ def every_line(prepared: Prepared, texts: Sequence[str]) -> bytes:
     return text
 
 
-def planned_lines(prepared: Prepared, texts: Sequence[str]) -> tuple[Plan | None, bytes]:
-    """Return one query's plan, without the clauses that have no word, and a line for each leaf."""
-    plan, text = prepared.plan, every_line(prepared, texts)
-    if not (prepared.is_hollow or _has_blank_line(_LINE_END + text + _LINE_END)):
-        return plan, text
-    kept: list[bytes] = []
-    shape = without_blanks(plan.shape, iter(text.split(_LINE_END)), kept)
-    return shape and plan_of_shape(shape), _LINE_END.join(kept)
+def analyse(
+    snapshot: Snapshot, prepared: Prepared, texts: Sequence[str], call: Call
+) -> Analysed | None:
+    """Take one query, or flat ones of one outline. Return None for a nested one with no words."""
+    plan = prepared.plan
+    if prepared.is_flat:
+        text = prepared.read(texts)
+    else:
+        text = every_line(prepared, texts)
+        if prepared.is_hollow or _has_blank_line(_LINE_END + text + _LINE_END):
+            kept: list[bytes] = []
+            if (shape := without_blanks(plan.shape, iter(text.split(_LINE_END)), kept)) is None:
+                return None
+            plan, text = plan_of_shape(shape), _LINE_END.join(kept)
+    opened, fields = [], b""
+    for column in plan.columns:
+        opened.append(index := snapshot.opened(column, call))
+        fields += index.field.memory
+    return tuple.__new__(Analysed, (plan, text, fields, opened))
 
 
 def text_index(snapshot: Snapshot, column: str) -> TextIndex:

@@ -1,5 +1,6 @@
 """The one kernel behind every text search. A second would compile all the shared steps again."""
 
+from certa_core.filter.restrictions import new_restrictions
 from certa_core.filter.sorted_rows import Condition
 from certa_core.masks import Allowed
 from certa_core.native.compiler import kernel
@@ -10,13 +11,12 @@ from certa_core.text.opened import Field
 from certa_core.text.query.clause import Node
 from certa_core.text.scoring.batch import new_batch
 from certa_core.text.scoring.matches import Search
-from certa_core.text.scoring.restrictions import new_restrictions
 from certa_core.text.scoring.roots import search_roots
-from certa_core.text.scoring.tree import search_tree
+from certa_core.text.scoring.tree import list_matches, score_rows, search_tree
 from certa_model.call import Call
 
-# The method for one query whose nodes form a tree. The certificate's are for batches of roots.
-TREE = -1
+# The methods for one query whose nodes form a tree. The certificate's are for batches of roots.
+TREE, EVERY_MATCH, GIVEN_ROWS = -1, -2, -3
 
 
 @kernel
@@ -35,22 +35,29 @@ def run_search(
     method: int,
     bulk_and: bool,
     call: Call,
-    census: Span[i64],
-    offsets: Span[i64],
-    addresses: Span[i64],
-    key_values: Span[i64],
+    numbers: Span[i64],
     scores: Span[f32],
-) -> None:
-    """Fill the arrays of `empty_ranking`. With k of zero, a tree writes every match, unsorted."""
+) -> int:
+    """Return the number of hits. `numbers` starts with an address for each of `scores`.
+
+    Where hits are ranked, as many key values follow, then the queries' offsets, then their census.
+    """
     search = take(arena, Search, 1)[0]
     search.arena, search.call, search.keys, search.bulk_and = arena, call, keys, bulk_and
     search.batch = new_batch(arena)
     search.restrictions = new_restrictions(arena, allowed, conditions)
     search.after_score, search.after_number = after_score, after_number
     search.after_text = after_text
-    top, out = new_top(arena, keys, max(k, 1)), (addresses, key_values, scores)
+    top, room = new_top(arena, keys, k), len(scores)
+    if method == GIVEN_ROWS:
+        score_rows(search, nodes, fields, text, numbers, scores)
+        return room
+    if method == EVERY_MATCH:
+        return list_matches(search, nodes, fields, text, top, numbers, scores)
+    out = numbers[:room], numbers[room : 2 * room], scores
     if method == TREE:
-        offsets[1] = search_tree(search, nodes, fields, text, top, k, out)
-    else:
-        leaves = nodes[: max(1, len(nodes) - 1)]
-        search_roots(search, leaves, fields, text, top, method, census, offsets, out)
+        return search_tree(search, nodes, fields, text, top, out)
+    offsets, leaves = numbers[2 * room : 2 * room + room // k + 1], nodes[: max(1, len(nodes) - 1)]
+    offsets[0], census = 0, numbers[2 * room + len(offsets) :]
+    search_roots(search, leaves, fields, text, top, method, census, offsets, out)
+    return offsets[len(offsets) - 1]

@@ -10,7 +10,7 @@ from certa_core.native.compiler import inline, step
 from certa_core.native.layout import Span, Struct, f32, f64, i32, u8
 from certa_core.native.memory import Arena, take
 from certa_core.text.index.postings import LANES
-from certa_core.text.query.clause import BEST, COMBINE, MUST, MUST_NOT, SHOULD
+from certa_core.text.query.clause import BEST, COMBINE, LEAF, MUST, MUST_NOT, SHOULD
 from certa_core.text.scoring.batch import FULL_BATCH, Batch, new_batch, score_docs
 from certa_core.text.scoring.branches import Branch, mark_required, scaled_frequency
 from certa_core.text.scoring.matches import Search, keep_true_matches
@@ -26,7 +26,8 @@ _DRIVING, _REQUIRED, _OPTIONAL, _OTHER = range(4)
 class Evaluation(Struct):
     branches: Span[Branch]
     driver: int
-    # The leaves, in the order in which they are scored.
+    # The leaves, cheapest first, and in the order in which they are scored.
+    leaves: Span[i32]
     order: Span[i32]
     leaf_batch: Batch
     # The candidates that are still in the running, by their slots in the arrays below.
@@ -46,9 +47,12 @@ class Evaluation(Struct):
 
 
 @step
-def new_evaluation(arena: Arena, branches: Span[Branch], leaf_count: int) -> Evaluation:
-    evaluation, room = take(arena, Evaluation, 1)[0], MOST_CANDIDATES
-    evaluation.branches, evaluation.order = branches, take(arena, i32, leaf_count)
+def new_evaluation(arena: Arena, branches: Span[Branch]) -> Evaluation:
+    evaluation, room, leaf_count = take(arena, Evaluation, 1)[0], MOST_CANDIDATES, 0
+    for branch in branches:
+        leaf_count += branch.node.kind == LEAF
+    evaluation.branches, evaluation.leaves = branches, take(arena, i32, leaf_count)
+    evaluation.order = take(arena, i32, leaf_count)
     evaluation.leaf_batch, evaluation.slot_room = new_batch(arena), take(arena, i32, room)
     evaluation.docs, evaluation.rows = take(arena, i32, room), take(arena, i32, room)
     evaluation.hopes, evaluation.tallies = take(arena, f64, room), take(arena, i32, room)
@@ -58,13 +62,13 @@ def new_evaluation(arena: Arena, branches: Span[Branch], leaf_count: int) -> Eva
 
 
 @step
-def set_driver(evaluation: Evaluation, leaves: Span[i32], driver: int) -> None:
-    """Say which leaf the next candidates come from. `leaves` has them all, rarest first."""
+def set_driver(evaluation: Evaluation, driver: int) -> None:
+    """Say which leaf the next candidates come from."""
     branches, count = evaluation.branches, 0
     evaluation.driver = driver
     mark_required(branches, driver)
     for stage in range(_OTHER + 1):
-        for leaf in leaves:
+        for leaf in evaluation.leaves:
             if _stage(branches, branches[leaf], driver) == stage:
                 evaluation.order[count] = leaf
                 count += 1

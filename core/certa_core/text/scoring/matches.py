@@ -2,6 +2,7 @@
 
 import math
 
+from certa_core.filter.restrictions import Restriction
 from certa_core.native.compiler import inline, step
 from certa_core.native.deadline import should_stop
 from certa_core.native.layout import Span, Struct, f32, i64, u8
@@ -9,11 +10,11 @@ from certa_core.native.memory import Arena, compare_bytes, take
 from certa_core.ranking import SegmentKeys
 from certa_core.text.scoring.batch import Batch, flag_present, keep_allowed, keep_flagged
 from certa_core.text.scoring.conjunction import next_conjunction
+from certa_core.text.scoring.filtering import keep_passing, mask_if_cheaper
 from certa_core.text.scoring.leapfrog import next_leapfrog
 from certa_core.text.scoring.listed import next_listed
 from certa_core.text.scoring.maxscore import next_disjunction
 from certa_core.text.scoring.phrase import keep_phrases
-from certa_core.text.scoring.restrictions import Restriction, keep_passing, mask_if_cheaper
 from certa_core.text.scoring.scorer import Scorer, words_worth_driving
 from certa_core.text.scoring.source import Source
 from certa_core.text.scoring.summing import next_summed, start_summing, summing_pays, words_to_drive

@@ -1,8 +1,8 @@
 """The state that each search algorithm keeps while it hands out one segment's matches."""
 
+from certa_core.filter.restrictions import Test
 from certa_core.masks import Allowed
 from certa_core.native.layout import Span, Struct, f32
-from certa_core.text.scoring.restrictions import Test
 from certa_core.text.scoring.scorer import Scorer
 from certa_core.text.scoring.windows import Driver
 

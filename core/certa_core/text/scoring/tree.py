@@ -7,11 +7,11 @@ rows in which the first does not count, until the rest cannot match or cannot re
 
 from certa_core.native.compiler import inline, step
 from certa_core.native.deadline import should_stop
-from certa_core.native.layout import Span, Struct, f32, i32, i64, u8
+from certa_core.native.layout import Span, Struct, f32, i64, u8
 from certa_core.native.memory import take
-from certa_core.ranking import ROW_BITS, TopK, drain, offer
+from certa_core.ranking import ROW_BITS, ROW_MASK, TopK, drain, offer
 from certa_core.text.opened import Field
-from certa_core.text.query.clause import LEAF, Node
+from certa_core.text.query.clause import Node
 from certa_core.text.scoring.branches import (
     bind_branches,
     bound_of_others,
@@ -21,11 +21,13 @@ from certa_core.text.scoring.branches import (
 from certa_core.text.scoring.evaluation import (
     MOST_CANDIDATES,
     NO_DRIVER,
+    NO_MATCH,
     Evaluation,
     evaluate,
     new_evaluation,
     set_driver,
     take_matches,
+    take_rows,
 )
 from certa_core.text.scoring.matches import (
     Output,
@@ -44,46 +46,88 @@ _BAND_RATIO, _MOST_BANDS = 0.8, 24
 
 
 class _Results(Struct):
-    # With k of zero, every match goes straight to `addresses` and `scores`.
-    k: int
     top: TopK
-    count: int
+    # With room here, every match goes straight to it and `top` stays empty.
     addresses: Span[i64]
     scores: Span[f32]
+    count: int
+
+
+@inline
+def search_tree(
+    search: Search, nodes: Span[Node], fields: Span[Field], text: Span[u8], top: TopK, out: Output
+) -> int:
+    """Write the best rows in order, and return how many."""
+    addresses, key_values, scores = out
+    list_matches(search, nodes, fields, text, top, addresses[:0], scores[:0])
+    return drain(top, addresses, key_values, scores, 0)
 
 
 @step
-def search_tree(
+def list_matches(
     search: Search,
     nodes: Span[Node],
     fields: Span[Field],
     text: Span[u8],
     top: TopK,
-    k: int,
-    out: Output,
+    addresses: Span[i64],
+    scores: Span[f32],
 ) -> int:
-    """Write the best k rows in order, or all of them in any order, and return how many."""
-    arena, (addresses, key_values, scores) = search.arena, out
+    """Write every match, in any order, and return how many. With no room, offer them to `top`."""
+    arena = search.arena
     results = take(arena, _Results, 1)[0]
-    results.k, results.top, results.count = k, top, 0
-    results.addresses, results.scores = addresses, scores
-    branches, leaf_count = bind_branches(arena, nodes, fields, text, search.call), 0
-    for node in nodes:
-        leaf_count += node.kind == LEAF
-    evaluation, leaves = new_evaluation(arena, branches, leaf_count), take(arena, i32, leaf_count)
+    results.top, results.addresses, results.scores, results.count = top, addresses, scores, 0
+    evaluation = new_evaluation(arena, bind_branches(arena, nodes, fields, text, search.call))
     mark = arena.used
     for segment in range(len(search.restrictions)):
-        open_leaves(arena, branches, segment, leaves)
-        _search_segment(search, evaluation, leaves, segment, results)
+        open_leaves(arena, evaluation.branches, segment, evaluation.leaves)
+        _search_segment(search, evaluation, segment, results)
         arena.used = mark
-    return drain(results.top, addresses, key_values, scores, results.count)
+    return results.count
+
+
+@step
+def score_rows(
+    search: Search,
+    nodes: Span[Node],
+    fields: Span[Field],
+    text: Span[u8],
+    addresses: Span[i64],
+    scores: Span[f32],
+) -> None:
+    """Score some distinct rows that are known to match."""
+    arena = search.arena
+    evaluation = new_evaluation(arena, bind_branches(arena, nodes, fields, text, search.call))
+    branches, places = evaluation.branches, take(arena, i64, len(addresses))
+    mark = arena.used
+    for segment in range(len(search.restrictions)):
+        count = 0
+        for place in range(len(addresses)):
+            if addresses[place] >> ROW_BITS == segment:
+                places[count] = place
+                count += 1
+        if count == 0 or should_stop(search.call):
+            continue
+        open_leaves(arena, branches, segment, evaluation.leaves)
+        update_bounds(branches)
+        set_driver(evaluation, NO_DRIVER)
+        for start in range(0, count, MOST_CANDIDATES):
+            own = places[start : min(count, start + MOST_CANDIDATES)]
+            for slot in range(len(own)):
+                evaluation.rows[slot] = addresses[own[slot]] & ROW_MASK
+            take_rows(evaluation, len(own))
+            evaluate(search, evaluation, NO_MATCH)
+            for slot in evaluation.slots:
+                scores[own[slot]] = branches[len(branches) - 1].scores[slot]
+        arena.used = mark
 
 
 @step
 def _search_segment(
-    search: Search, evaluation: Evaluation, leaves: Span[i32], segment: int, results: _Results
+    search: Search, evaluation: Evaluation, segment: int, results: _Results
 ) -> None:
-    branches, words, driven = evaluation.branches, len(evaluation.branches), 0
+    branches, leaves = evaluation.branches, evaluation.leaves
+    words, driven = len(branches), 0
     for leaf in leaves:
         words += len(branches[leaf].scorer.words)
     root, slack = branches[len(branches) - 1], rounding(words)
@@ -92,13 +136,13 @@ def _search_segment(
         if not root.can_match or root.bound * (1 + slack) < results.top.floor:
             return
         if driven >= _MANY_LEAVES and len(leaves) - at >= _MANY_LEAVES:
-            set_driver(evaluation, leaves, NO_DRIVER)
+            set_driver(evaluation, NO_DRIVER)
             _search_wide(search, evaluation, slack, segment, results)
             return
         leaf = branches[leaves[at]]
         others = bound_of_others(branches, leaves[at]) if leaf.node.is_positive else -1.0
         if others >= 0:
-            set_driver(evaluation, leaves, leaves[at])
+            set_driver(evaluation, leaves[at])
             _drive(search, evaluation, others, slack * (root.bound + leaf.bound), segment, results)
             leaf.is_spent, driven = True, driven + 1
             update_bounds(branches)
@@ -131,7 +175,7 @@ def _search_wide(
     bounds, least = bound_rows(search, branches, segment, row_count)
     margin, band = slack * branches[len(branches) - 1].bound, 0
     while least * (1 + slack) >= results.top.floor and band < _MOST_BANDS:
-        band = band + 1 if results.k else _MOST_BANDS
+        band = _MOST_BANDS if len(results.scores) else band + 1
         least, at = f32(least * _BAND_RATIO if band < _MOST_BANDS else 0), 0
         while at < len(bounds) and not should_stop(search.call):
             at = next_in_band(evaluation, bounds, at, least)
@@ -152,7 +196,7 @@ def _score_candidates(
 
 @inline
 def _collect(results: _Results, score: float, segment: int, row: int) -> None:
-    if results.k == 0:
+    if len(results.scores):
         results.addresses[results.count] = segment << ROW_BITS | row
         results.scores[results.count] = score
         results.count += 1
