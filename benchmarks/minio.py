@@ -49,6 +49,8 @@ class Minio:
     def silent(self) -> Iterator[None]:
         """Let connections be made, but answer nothing until the end."""
         self._process.send_signal(signal.SIGSTOP)
+        # Its other threads go on answering until one of them has taken the signal.
+        os.waitpid(self._process.pid, os.WUNTRACED)
         try:
             yield
         finally:

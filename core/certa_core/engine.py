@@ -216,6 +216,8 @@ class Engine:
         return figures
 
     def _writing(self) -> AbstractContextManager[None]:
+        """Staleness is for reads alone: a write must never go to what a name used to mean."""
+        self._database.storage.catch_up()
         return reporting_failures(self._database.storage.location)
 
 

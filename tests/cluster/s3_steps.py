@@ -5,12 +5,13 @@ import os
 import re
 import subprocess
 import sys
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, nullcontext
 from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import pyarrow as pa
 import pytest
@@ -37,7 +38,15 @@ from certa_core.store.folder import Folder
 from certa_model.call import Call
 from tests.programs import program
 from tests.store.conftest import expire_versions  # noqa: F401
-from tests.store.support import contents, do_chores, engine_of, files_in, found, passages
+from tests.store.support import (
+    contents,
+    do_chores,
+    engine_of,
+    files_in,
+    found,
+    passages,
+    wait_for_threads,
+)
 
 TEXT = [TextIndex("text")]
 _prefixes = count()
@@ -217,11 +226,16 @@ def test_a_stalled_writer_cannot_commit_under_a_freed_number(
 
 
 def test_a_slow_holder_keeps_its_lease(machine, monkeypatch):
-    monkeypatch.setattr(bucket, "_LEASE_SECONDS", 2.0)
+    monkeypatch.setattr(bucket, "_LEASE_SECONDS", 1.0)
     one, other = storage_of(machine()), storage_of(machine())
     with one.lock("any", Call()):
-        time.sleep(3)
-        with other.try_lock("any") as taken:
+        taken_at, patience = other.modified("leases/any.lease"), Call(300)
+        while (renewed_at := other.modified("leases/any.lease")) <= taken_at + 1:
+            patience.check()
+            time.sleep(0.05)
+        # The rival's clock stands still, so that no pause of this machine can age the lease.
+        clock = SimpleNamespace(**vars(time) | {"time": lambda: renewed_at + 0.5})
+        with mock.patch.object(bucket, "time", clock), other.try_lock("any") as taken:
             assert not taken
     with other.try_lock("any") as taken:
         assert taken
@@ -266,6 +280,20 @@ def test_staleness_is_bounded_and_never_hides_a_servers_own_writes(machine):
     assert patient.count() == 52
     docs.delete(keys=[second])
     assert docs.search("w0", k=1, after=cursor).keys.tolist() == [second]
+
+
+def test_staleness_never_sends_a_write_to_what_a_name_used_to_mean(machine):
+    db, patient = machine(), machine(staleness_seconds=60)
+    old, new = (db.create_collection(name, passages([0]), key="id") for name in ("old", "new"))
+    db.set_alias("live", "old")
+    patient.create_collection("gone", passages([0]), key="id")
+    live = patient.collection("live")
+    assert live.count() == 1
+    db.set_alias("live", "new")
+    live.upsert(passages([1]))
+    assert (old.count(), new.count(), live.count()) == (1, 2, 2)
+    db.drop_collection("gone")
+    assert patient.create_collection("gone", passages([1, 2]), key="id").count() == 2
 
 
 def disk_use(cache):
@@ -348,9 +376,7 @@ def test_a_cancelled_upload_stops_and_leaves_nothing(machine, monkeypatch):
     rows = pa.table({"id": range(40), "text": ["x" * 1_000_000] * 40})
     with pytest.raises(Cancelled):
         engine_of(db).upsert("docs", rows.to_reader(), call)
-    for thread in threading.enumerate():
-        if thread.name == "certa-errand":
-            thread.join()
+    wait_for_threads("certa-errand")
     assert len(reads) == docs.count() == 1
     after = storage_of(db)._store.list("collections").collect()
     assert [one for one in after if one["path"].endswith(".arrow")] == [
@@ -369,6 +395,55 @@ def test_a_damaged_copy_is_fetched_again(machine, tmp_path):
     assert db.collection("docs").count() == 1
 
 
+def test_a_copy_found_damaged_while_in_use_is_fetched_again(machine, tmp_path):
+    rows, cache = passages(range(20_000)), tmp_path / "damaged"
+    with machine(disk_cache=cache) as db:
+        db.create_collection("docs", rows, key="id")
+    copy = max(files_in(cache / "copies"), key=lambda path: path.stat().st_size)
+    copy.write_bytes(copy.read_bytes().replace(b" k10000", b" x10000"))
+    db = machine(disk_cache=cache)
+    docs = db.collection("docs")
+    assert docs.count() == 20_000
+    with pytest.raises(DataLoss):
+        docs.get([10_000])
+    do_chores(db)
+    assert docs.get([10_000]).to_pylist() == rows[10_000:10_001].to_pylist()
+
+
+def test_what_a_stalled_writer_uploaded_is_removed_and_never_committed(
+    machine,
+    url,
+    monkeypatch,
+    expire_versions,  # noqa: F811
+):
+    stalled, other = machine(), machine()
+    docs = stalled.create_collection("docs", passages([0]), key="id")
+    data = f"collections/{storage_of(other).list('collections')[0]}/data"
+    before = storage_of(other).list(data)
+
+    def sweep():
+        assert storage_of(other).list(data) != before
+        monkeypatch.setattr(bucket, "_LEASE_SECONDS", 0.5)
+        expire_versions()
+        for _ in range(2):
+            do_chores(other)
+        assert storage_of(other).list(data) == before
+
+    monkeypatch.setattr(storage_of(stalled), "_keep_lease", lambda *_: None)
+    before_the_manifest(monkeypatch, stalled, sweep)
+    with pytest.raises(Unavailable, match="came first"):
+        docs.upsert(passages(range(9_000)))
+    assert list(contents(machine().collection("docs"))) == [0]
+    assert_sound(url)
+
+
+def test_a_commit_that_may_yet_land_is_not_called_refused(machine, monkeypatch):
+    storage = storage_of(machine())
+    monkeypatch.setattr(storage, "_put", lambda *_: None)
+    with pytest.raises(OSError, match="may or may not"):
+        storage.create("under-way", b"content")
+
+
 def test_expired_and_dropped_objects_are_removed(machine, expire_versions):  # noqa: F811
     db = machine()
     docs = db.create_collection("docs", passages(range(2_000)), key="id", indexes=TEXT)
@@ -380,6 +455,7 @@ def test_expired_and_dropped_objects_are_removed(machine, expire_versions):  # n
     sizes = [one["size"] for one in store.list("collections").collect() if "/data/" in one["path"]]
     assert sum(sizes) == docs.describe().size_bytes
     db.drop_collection("docs")
+    db.close()
     assert {one["path"].partition("/")[0] for one in store.list().collect()} == {"catalog"}
 
 

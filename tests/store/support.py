@@ -82,8 +82,13 @@ def assert_sound(folder):
     assert [fault for report in maintenance.check(folder) for fault in report.faults] == []
 
 
-def wait_for_merges():
-    deadline = time.monotonic() + 60
-    while lanes := [thread for thread in threading.enumerate() if thread.name == "certa-merges"]:
+def wait_for_threads(name):
+    deadline = time.monotonic() + 300
+    while any(thread.name == name for thread in threading.enumerate()):
         assert time.monotonic() < deadline
-        lanes[0].join(1)
+        # Unlike `join`, this is safe for a thread that is still starting.
+        time.sleep(0.001)
+
+
+def wait_for_merges():
+    wait_for_threads("certa-merges")

@@ -8,7 +8,7 @@ import pytest
 
 from certa_client import TextIndex
 from certa_core.store.cache import Cache
-from tests.store.support import do_chores, engine_of, found, passages
+from tests.store.support import do_chores, engine_of, found, passages, wait_for_threads
 
 TEXT = [TextIndex("text")]
 on_linux = pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="reads /proc")
@@ -58,6 +58,7 @@ def test_dropped_collections_leave_no_descriptor_or_mapping(open_db, folder):
         if round_ % 50 == 0:
             assert found(other.collection("docs"), f"k{round_}") == [round_]
         db.drop_collection("docs")
+        wait_for_threads("certa-removal")
         descriptors.append(len(os.listdir("/proc/self/fd")))
     do_chores(other)
     assert descriptors[-1] <= descriptors[10] + 2

@@ -11,7 +11,7 @@ from certa_client import (
     VectorIndex,
     connect,
 )
-from tests.store.support import contents, files_in, found, passages
+from tests.store.support import contents, files_in, found, passages, wait_for_threads
 
 
 def test_a_collection_is_listed_described_and_dropped(db, name):
@@ -81,10 +81,12 @@ def test_a_malformed_name_is_refused(db, bad):
             call()
 
 
-def test_dropping_frees_the_disk_at_once(open_db, folder):
+@pytest.mark.parametrize("closes", [False, True])
+def test_dropping_frees_the_disk_with_no_wait_for_the_chores(open_db, folder, closes):
     db = open_db()
     db.create_collection("docs", passages(range(100)), key="id", indexes=[TextIndex("text")])
     db.drop_collection("docs")
+    db.close() if closes else wait_for_threads("certa-removal")
     assert files_in(folder / "collections") == []
 
 

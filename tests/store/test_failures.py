@@ -47,7 +47,7 @@ class Disk:
 
     def _watched(self, name, operation):
         def run(*arguments, **options):
-            if threading.current_thread().name != "certa-chores":
+            if threading.current_thread().name not in ("certa-chores", "certa-removal"):
                 subject = os.fstat(arguments[0]).st_ino if name == "fsync" else arguments
                 self.operations.append((name, subject))
                 if code := self.fails(len(self.operations) - 1):
@@ -218,6 +218,7 @@ def test_a_name_can_be_removed_from_a_full_disk(open_db, template, monkeypatch, 
     else:
         db.drop_collection("plain")
         assert db.list_collections() == ["docs"]
+        assert len(list((template / "collections").iterdir())) == 1
     monkeypatch.undo()
     do_chores(db)
     assert reserve.exists()

@@ -7,6 +7,7 @@ import pytest
 
 from certa_client import InvalidArgument, Match, Nearest, NotFound, Phrase, TextIndex, VectorIndex
 from certa_core.store import maintenance, rowfile
+from certa_core.store.upkeep import Upkeep
 from certa_core.vector import pipeline
 from tests.store.support import (
     assert_sound,
@@ -181,7 +182,9 @@ def test_a_load_is_refused_if_its_new_column_got_another_type_meanwhile(open_db)
     assert docs.count() == 2
 
 
-def test_a_load_into_a_dropped_collection_never_reaches_its_namesake(open_db):
+def test_a_load_into_a_dropped_collection_never_reaches_its_namesake(open_db, monkeypatch):
+    # As if the removal of its files had not yet begun.
+    monkeypatch.setattr(Upkeep, "remove", lambda *_: None)
     db = open_db()
     docs = db.create_collection("docs", passages([0]), key="id")
 

@@ -3,13 +3,17 @@
 import gc
 import shutil
 
-from certa_client import VectorIndex
+import pytest
+
+from certa_client import TextIndex, VectorIndex
 from certa_core.store import maintenance, rowfile, sweep
+from certa_core.store.folder import Folder
 from certa_model.call import Call
 from tests.store.support import (
     assert_sound,
     contents,
     do_chores,
+    during,
     engine_of,
     files_in,
     passages,
@@ -75,6 +79,61 @@ def test_a_backup_does_not_mistake_a_namesake(open_db, folder, tmp_path, monkeyp
     monkeypatch.setattr(maintenance, "map_file", replace_first)
     maintenance.backup(folder, tmp_path / "copy")
     assert list(contents(open_db(tmp_path / "copy").collection("docs"))) == [2]
+
+
+@pytest.fixture
+def overtake(open_db, expire_versions):
+    """Return a function that replaces every file of a collection, and sweeps the old ones away."""
+    db = open_db()
+    docs = db.create_collection("docs", passages(range(500)), "id", [TextIndex("text")])
+    docs.delete(keys=range(200))
+
+    def replace_the_files():
+        docs.optimize()
+        expire_versions()
+        do_chores(db)
+
+    return replace_the_files
+
+
+@pytest.mark.parametrize("work", ["open", "check", "backup"])
+def test_a_version_that_expires_as_it_is_opened_is_not_taken_for_a_damaged_one(
+    open_db, folder, tmp_path, monkeypatch, overtake, work
+):
+    def map_late(storage, name):
+        if name.endswith(".live"):
+            monkeypatch.undo()
+            overtake()
+        return plain_map(storage, name)
+
+    plain_map = Folder.map
+    monkeypatch.setattr(Folder, "map", map_late)
+    if work == "check":
+        assert_sound(folder)
+    elif work == "backup":
+        maintenance.backup(folder, folder := tmp_path / "copy")
+    assert open_db(folder).collection("docs").count() == 300
+    assert Folder.map is plain_map
+
+
+def test_a_backup_never_leaves_out_a_file_that_expired_before_it_was_held(
+    open_db, folder, tmp_path, monkeypatch, overtake
+):
+    def map_late(*arguments):
+        monkeypatch.undo()
+        overtake()
+        return maintenance.map_file(*arguments)
+
+    monkeypatch.setattr(maintenance, "map_file", map_late)
+    maintenance.backup(folder, tmp_path / "copy")
+    assert_sound(tmp_path / "copy")
+    assert list(contents(open_db(tmp_path / "copy").collection("docs"))) == list(range(200, 500))
+
+
+def test_a_check_that_outlasts_its_version_finds_no_fault(folder, overtake):
+    meanwhile = during("checking", overtake)
+    (report,) = maintenance.check(folder, call=Call(on_progress=meanwhile))
+    assert (report.faults, meanwhile.pending) == ([], [])
 
 
 def test_small_rows_that_outlive_a_huge_one_take_writes(open_db, monkeypatch):

@@ -72,12 +72,15 @@ class RayBuilder:
                 raise
         except RayError as error:
             raise Unavailable(f"the cluster could not make a segment: {cause_of(error)}") from error
-        if isinstance(made, DataLoss):
-            # The files may just have expired, and then only this process still has them mapped.
-            return job.recipe(workspace, job)
-        if isinstance(made, CertaError):
-            raise made
-        return _unpacked(workspace, made, job.definition)
+        try:
+            if isinstance(made, CertaError):
+                raise made
+            return _unpacked(workspace, made, job.definition)
+        except DataLoss:
+            if not job.members:
+                raise
+        # The files may just have expired, and then only this process still has them mapped.
+        return job.recipe(workspace, job)
 
 
 class _Parcel(NamedTuple):

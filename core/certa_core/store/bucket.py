@@ -11,9 +11,11 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import timedelta
+from functools import partial
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +42,9 @@ _LEASE_SECONDS = 15.0
 _LONGEST_LEASE_PAUSE_SECONDS = 0.05
 _RETRY_PAUSES_SECONDS = (0, 0.01, 0.05, 0.2, 0.6)
 _SILENCE_SECONDS = 30
-_LONGEST_TRANSFER = timedelta(hours=6)
+_LONGEST_TRANSFER_SECONDS = 6 * 3_600
+# The library counts the time spent sending as silence, and sends up to 60 MiB of a file at once.
+_UPLOAD_SILENCE_SECONDS = 600
 _UPLOADS_AT_ONCE = 8
 
 
@@ -48,11 +52,11 @@ class _Clock:
     """Stands in for news of other machines' commits: it changes when it is time to look again."""
 
     def __init__(self, staleness_seconds: float) -> None:
-        self.commits = 0
+        self.skipped = 0
         self._period_ns = max(1, int(staleness_seconds * 1e9))
 
     def __getitem__(self, slot: int) -> int:
-        return time.monotonic_ns() // self._period_ns + self.commits
+        return time.monotonic_ns() // self._period_ns + self.skipped
 
 
 class _Upload(io.FileIO):
@@ -74,20 +78,24 @@ class Bucket:
     def __init__(
         self, url: str, local_folder: str, cache_bytes: int, staleness_seconds: float
     ) -> None:
-        self.location = url.rstrip("/")
+        self.location = url = url.rstrip("/")
         self.changes = _Clock(staleness_seconds)
         self._local = Folder(local_folder)
         self._cache = DiskCache(self._local, cache_bytes)
         self._guard = threading.Lock()
         # Small requests are retried by `_request`. The library can resume a transfer part way.
-        self._store = _connect(self.location, timedelta(seconds=_SILENCE_SECONDS), retries=0)
-        self._transfers = _connect(self.location, _LONGEST_TRANSFER, retries=5)
+        self._store = _connect(url, _SILENCE_SECONDS, _SILENCE_SECONDS, retries=0)
+        self._downloads = _connect(url, _LONGEST_TRANSFER_SECONDS, _SILENCE_SECONDS, retries=5)
+        self._uploads = _connect(url, _LONGEST_TRANSFER_SECONDS, _UPLOAD_SILENCE_SECONDS, retries=5)
 
     def announce(self, slot: int) -> int:
-        with self._guard:
-            self.changes.commits += 1
+        self.catch_up()
         # Others may have committed since, so this process's own version is no proof of freshness.
         return -1
+
+    def catch_up(self) -> None:
+        with self._guard:
+            self.changes.skipped += 1
 
     def read(self, name: str) -> bytes:
         return self._get(name)[0]
@@ -97,14 +105,15 @@ class Bucket:
             return self._local.map(name)
 
         def download() -> tuple[int, Iterable[Any]]:
-            answer = self._transfers.get(name)
+            answer = self._downloads.get(name)
             return answer.meta["size"], answer.stream()
 
         with _as_os_errors():
             return self._cache.map(self._url(name), download)
 
-    def mapped_path(self, name: str) -> Path:
-        return self._cache.path(self._url(name))
+    def is_intact(self, name: str, size: int) -> bool:
+        # A copy that is in use goes only when it is distrusted.
+        return self._cache.has(self._url(name), size)
 
     def trim_copies(self) -> bool:
         return self._cache.trim()
@@ -143,12 +152,10 @@ class Bucket:
             # A retry meets its own first try, if only the answer to that was lost.
             if self._put(name, content, "create") or self.read(name) == content:
                 return
-        except FileNotFoundError:
-            # AWS also refuses a PUT while another to that name is still under way.
-            pass
         except PermissionError:
             raise
         except OSError as error:
+            # Also if nothing is there: AWS refuses a retry while its first try is still under way.
             raise OSError(f"{UNCERTAIN}: {error}") from error
         raise FileExistsError(errno.EEXIST, "another writer came first")
 
@@ -160,14 +167,12 @@ class Bucket:
             path = Path(self._local.location, staged)
             with _as_os_errors(), _Upload(path) as file:
                 file.call = call
-                self._transfers.put(renames[staged], file)
+                self._uploads.put(renames[staged], file)
             self._cache.keep(self._url(renames[staged]), path)
 
-        def upload_all() -> None:
-            with ThreadPoolExecutor(_UPLOADS_AT_ONCE, "certa-upload") as pool:
-                list(pool.map(upload, renames))
-
-        self.wait_for(upload_all, call)
+        for some in batched(renames, _UPLOADS_AT_ONCE, strict=False):
+            for uploading in [started(partial(upload, staged)) for staged in some]:
+                result_of(uploading, call)
 
     def remove(self, name: str) -> None:
         if self._local.is_staged(name):
@@ -249,15 +254,15 @@ class Bucket:
             _request(lambda: self._store.delete(lease))
 
 
-def _connect(url: str, timeout: timedelta, retries: int) -> S3Store:
+def _connect(url: str, most_seconds: float, silence_seconds: float, retries: int) -> S3Store:
     with _as_os_errors():
         return S3Store.from_url(
             url,
             client_options={
                 # Giving any option here hides this variable from the library.
                 "allow_http": os.environ.get("AWS_ALLOW_HTTP") == "true",
-                "timeout": timeout,
-                "read_timeout": timedelta(seconds=_SILENCE_SECONDS),
+                "timeout": timedelta(seconds=most_seconds),
+                "read_timeout": timedelta(seconds=silence_seconds),
             },
             retry_config={"max_retries": retries},
         )

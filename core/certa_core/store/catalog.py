@@ -102,8 +102,8 @@ def keep_reserve(storage: Storage) -> None:
             storage.create(_RESERVE, os.urandom(_RESERVE_BYTES))
 
 
-def write_shorter_catalog(storage: Storage, changed: Catalog) -> None:
-    """Remove a name even on a full disk, where that is the way to make room."""
+def write_shorter_catalog(storage: Storage, changed: Catalog) -> bool:
+    """Remove a name even on a full disk, where that is the way to make room. Say if it was full."""
     try:
         write_catalog(storage, changed)
     except OSError as error:
@@ -111,6 +111,8 @@ def write_shorter_catalog(storage: Storage, changed: Catalog) -> None:
             raise
         storage.remove(_RESERVE)
         write_catalog(storage, changed)
+        return True
+    return False
 
 
 def catalog_faults(storage: Storage, version: int) -> list[str]:
@@ -127,8 +129,8 @@ def catalog_faults(storage: Storage, version: int) -> list[str]:
 
 def mend_catalog(storage: Storage, catalog: Catalog) -> None:
     """Write the catalog again if it lacks two sound copies. The caller holds the lock."""
-    names = [log.name(catalog.version) for log in _logs(storage)]
-    if not all(map(storage.exists, names)) or catalog_faults(storage, catalog.version):
+    has_both = all(log.has(catalog.version) for log in _logs(storage))
+    if not has_both or catalog_faults(storage, catalog.version):
         write_catalog(storage, catalog)
 
 

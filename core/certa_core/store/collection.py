@@ -1,6 +1,5 @@
 """One collection: its version in force, its recent ones, and the lock that orders its commits."""
 
-import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -9,7 +8,6 @@ from functools import partial
 
 from certa_core.store.cache import Cache
 from certa_core.store.catalog import read_catalog
-from certa_core.store.container import damaged
 from certa_core.store.draft import Draft
 from certa_core.store.log import Record
 from certa_core.store.manifest import manifest_log
@@ -46,6 +44,8 @@ class Collection:
         self.log = manifest_log(storage, collection_id)
         # The last version seen, or None if none is open.
         self.latest: Snapshot | None = None
+        # Its files outlast a drop by a moment, so they cannot tell.
+        self.is_dropped = False
         self._cache = cache
         self._on_commit = on_commit
         self._changes = storage.changes
@@ -61,7 +61,7 @@ class Collection:
         """Return a version that has every write acknowledged so far, by any process."""
         asked_ns = time.monotonic_ns()
         if asked_ns - self._asked_ns > _PAUSE_NS:
-            self._release_if_cut()
+            self.release_if_damaged()
         self._asked_ns = asked_ns
         # The stamp is stored after the version and so read before it.
         if self._changes[self._slot] == self._stamp and (latest := self.latest) is not None:
@@ -117,6 +117,12 @@ class Collection:
                     self._stamp = stamp
         self._on_commit(self)
 
+    @contextmanager
+    def change(self, call: Call) -> Iterator[Draft]:
+        """Make a commit for which nothing was staged beforehand."""
+        with Workspace(self.storage, call) as workspace, self.commit(workspace) as draft:
+            yield draft
+
     def release(self) -> None:
         """Let go of the files and the opened indexes."""
         with self._opening:
@@ -124,13 +130,13 @@ class Collection:
         if latest is not None:
             self._cache.discard(latest.definition.index_ids.values())
 
-    def _release_if_cut(self) -> None:
-        """Reading past the end of a mapped file would end the process. Opening it names it."""
+    def release_if_damaged(self) -> None:
+        """Opening the files again names the fault, or replaces a bad local copy."""
         latest = self.latest
         for segment in latest.segments if latest else ():
             for name, size in segment.mapped_files():
                 with suppress(OSError):
-                    if os.stat(self.storage.mapped_path(name)).st_size < size:
+                    if not self.storage.is_intact(name, size):
                         self.release()
                         self.storage.distrust(name)
 
@@ -153,12 +159,12 @@ class Collection:
         return None
 
     def _refresh(self) -> Snapshot:
+        if self.is_dropped:
+            raise dropped()
         with reporting_failures(self.storage.location):
-            record = self.log.newest(self.latest.record if self.latest else None)
+            known = self.latest.record if self.latest else None
             try:
-                if record is None:
-                    raise damaged(self.storage, self.log.folder, "it holds no manifest")
-                return self._install(record)
+                return self.log.open_newest(self._install, known)
             except DataLoss:
                 self._check_not_dropped()
                 raise
@@ -177,7 +183,11 @@ class Collection:
 
     def _check_not_dropped(self) -> None:
         if self.id not in read_catalog(self.storage).ids.values():
-            raise NotFound("the collection was dropped during the call") from None
+            raise dropped() from None
+
+
+def dropped() -> NotFound:
+    return NotFound("the collection was dropped during the call")
 
 
 def has_expired(superseded_at: float, margin_seconds: float = 0) -> bool:

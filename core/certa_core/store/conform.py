@@ -1,7 +1,7 @@
 """Checks incoming rows and brings them to the collection's types. Nothing later need doubt them."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -38,12 +38,29 @@ class Conformer:
         if len(set(names)) < len(names):
             repeated = Counter(names).most_common(1)[0][0]
             raise InvalidArgument(f"there are two columns named {shown(repeated)}; rename one")
-        check_brings_vectors(definition, names)
+        self._given = given
+        self.check_brings_vectors(definition)
         for field in given:
             if field.type.num_fields:
                 stored.check_nesting(field.name, field.type)
-        self._given = given
         self.has_key = definition.key in names
+
+    @property
+    def definition(self) -> Definition:
+        return self._definition._replace(schema=self.schema)
+
+    def check_brings_vectors(self, definition: Definition) -> None:
+        names = self._given.names
+        for index in definition.indexes.values():
+            if (
+                isinstance(index, VectorIndex)
+                and index.source in names
+                and index.column not in names
+            ):
+                raise FailedPrecondition(
+                    f"rows that set {shown(index.source)} must bring its vector in "
+                    f"{shown(index.column)}, made by the model {shown(index.model)}"
+                )
 
     def read(self, rows: pa.RecordBatchReader, call: Call) -> Iterator[pa.RecordBatch]:
         """Yield the rows in pieces of bounded size, without the columns that are still untyped."""
@@ -113,16 +130,6 @@ class Conformer:
                     f"the rows have a column {shown(new)}, which the collection spells "
                     f"{shown(name)}; rename it"
                 )
-
-
-def check_brings_vectors(definition: Definition, names: Sequence[str]) -> None:
-    """Checked again under the lock, since an index may be made while a write is under way."""
-    for index in definition.indexes.values():
-        if isinstance(index, VectorIndex) and index.source in names and index.column not in names:
-            raise FailedPrecondition(
-                f"rows that set {shown(index.source)} must bring its vector in "
-                f"{shown(index.column)}, made by the model {shown(index.model)}"
-            )
 
 
 def as_keys(name: str, given: pa.Array, schema: pa.Schema, first_row: int = 0) -> pa.Array:

@@ -28,14 +28,9 @@ def first_draft(
     definition = _first_definition(rows.schema, ROW_ID if key is None else key, indexes)
     conformer = Conformer(definition, rows.schema)
     draft = Draft(workspace, definition, None)
-    members = stage_stream(
-        workspace,
-        conformer.read(rows, workspace.call),
-        lambda: definition._replace(schema=conformer.schema),
-        (),
-        None if conformer.has_key else draft.take_row_ids,
-    )
-    draft.widen(conformer.schema)
+    batches = conformer.read(rows, workspace.call)
+    members = stage_stream(workspace, batches, conformer, (), draft.take_row_ids)
+    draft.admit(conformer)
     return draft, upsert_all(draft, members)
 
 

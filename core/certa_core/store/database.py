@@ -19,7 +19,7 @@ from certa_core.store.catalog import (
     write_catalog,
     write_shorter_catalog,
 )
-from certa_core.store.collection import Collection
+from certa_core.store.collection import Collection, dropped
 from certa_core.store.create import first_draft
 from certa_core.store.indexing import store_rebuilt_indexes
 from certa_core.store.manifest import collection_folder
@@ -91,7 +91,7 @@ class Database:
     def writer(self, name: str, call: Call | None = None) -> Writer:
         if writer := self._writers.get(self.collection(name, call).id):
             return writer
-        raise NotFound("the collection was dropped during the call")
+        raise dropped()
 
     def opened_collections(self) -> list[Collection]:
         with self._guard:
@@ -143,12 +143,13 @@ class Database:
                     "move or remove the alias first"
                 )
             ids = {other: id_ for other, id_ in catalog.ids.items() if other != name}
-            write_shorter_catalog(self.storage, catalog._replace(ids=ids))
-        # The drop is done. The chores remove whatever cannot be removed now.
-        with suppress(OSError):
-            self.storage.remove(collection_folder(catalog.ids[name]))
+            is_full = write_shorter_catalog(self.storage, catalog._replace(ids=ids))
+        # Unmapped first: the last unmapping of a removed file would free it while holding the GIL.
         with suppress(Unavailable):
             self.catalog()
+        removal = self.upkeep.remove(self.storage, catalog.ids[name])
+        if is_full:
+            removal.join()
 
     def set_alias(self, alias: str, collection: str | None, call: Call) -> None:
         check_name(alias)
@@ -172,6 +173,7 @@ class Database:
                 collection.release()
             elif collection.latest is not None:
                 with logging_failure("mending an index"):
+                    collection.release_if_damaged()
                     store_rebuilt_indexes(collection, collection.snapshot().segments, call)
                     self.upkeep.consider(collection)
         with logging_failure("removing what killed writers left"):
@@ -218,4 +220,6 @@ class Database:
         self._catalog, self._by_name = catalog, {}
         for collection_id in self._by_id.keys() - catalog.ids.values():
             del self._writers[collection_id]
-            self._by_id.pop(collection_id).release()
+            collection = self._by_id.pop(collection_id)
+            collection.is_dropped = not self._is_closed
+            collection.release()

@@ -36,11 +36,13 @@ class DiskCache:
         # The bytes of all copies, or more: only a listing lowers it.
         self._tally = Path(local.location, "tally")
 
-    def path(self, url: str) -> Path:
-        return Path(self._local.location, _COPIES, xxh3_128_hexdigest(url.encode()))
+    def has(self, url: str, size: int) -> bool:
+        with suppress(FileNotFoundError):
+            return self._path(url).stat().st_size == size
+        return False
 
     def map(self, url: str, download: Download) -> pa.Buffer:
-        copy = self.path(url)
+        copy = self._path(url)
         with suppress(FileNotFoundError):
             return _map_in_use(copy)
         # Whoever else wants the file waits for this download. A few hundred locks serve them all.
@@ -64,15 +66,18 @@ class DiskCache:
     def keep(self, url: str, path: Path) -> None:
         """Move a synced local file in, as the copy of `url`."""
         with self._room_for(path.stat().st_size):
-            path.rename(self.path(url))
+            path.rename(self._path(url))
 
     def discard(self, url: str) -> None:
-        self.path(url).unlink(missing_ok=True)
+        self._path(url).unlink(missing_ok=True)
 
     def trim(self) -> bool:
         """Say whether the copies fit the budget, once enough of the unused ones are gone."""
         with self._room_for(0) as fits:
             return fits
+
+    def _path(self, url: str) -> Path:
+        return Path(self._local.location, _COPIES, xxh3_128_hexdigest(url.encode()))
 
     @contextmanager
     def _room_for(self, size: int) -> Iterator[bool]:

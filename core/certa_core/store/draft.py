@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from certa_core.store.conform import Conformer
 from certa_core.store.container import StoredFile
 from certa_core.store.jobs import indexing_job, run_job
 from certa_core.store.keys import ROW_ID
@@ -59,9 +60,10 @@ class Draft:
     def inline_members(self) -> list[Member]:
         return [member for member in self.members.values() if member.segment.rows.entry.inline]
 
-    def widen(self, written: pa.Schema) -> None:
-        """Take in the columns that a write adds."""
-        schema = join_schemas(self.definition.schema, written)
+    def admit(self, written: Conformer) -> None:
+        """Take in the columns that a write adds. The definition may have changed since it began."""
+        written.check_brings_vectors(self.definition)
+        schema = join_schemas(self.definition.schema, written.schema)
         if schema is not self.definition.schema:
             for column, index in self.definition.indexes.items():
                 check_column(index, schema.field(column).type)
@@ -143,8 +145,7 @@ class Draft:
         except BaseException:
             # If the manifest is there after all, or may yet land, its files must stay.
             workspace.keep(renames.values())
-            storage = workspace.storage
-            if storage.has_exclusive_locks and not storage.exists(log.name(version)):
+            if workspace.storage.has_exclusive_locks and not log.has(version):
                 for name in renames.values():
                     workspace.discard(name)
             raise
@@ -154,7 +155,7 @@ class Draft:
     def _index_files(
         self, member: Member, members: Sequence[Member]
     ) -> Mapping[str, StoredFile | None]:
-        """Bring a segment's indexes in line with a definition that changed while it was made."""
+        """Build the indexes that a small write lacks, or that were added during a large one."""
         segment, wanted = member.segment, self.definition.index_ids.values()
         files = {key: file for key, file in segment.index_files.items() if key in wanted}
         if len(files) == len(wanted) or segment.rows.entry.value_bytes <= UNSTORED_INDEX_BYTES:

@@ -53,6 +53,9 @@ class Folder:
         stamp = self.changes[slot] = _STAMPS.getrandbits(63)
         return stamp
 
+    def catch_up(self) -> None:
+        """It is never behind."""
+
     def read(self, name: str) -> bytes:
         with open(self._path(name), "rb", buffering=0) as file:
             return file.read()
@@ -61,8 +64,10 @@ class Folder:
         with pa.memory_map(self._path(name)) as file:
             return file.read_buffer()
 
-    def mapped_path(self, name: str) -> str:
-        return self._path(name)
+    def is_intact(self, name: str, size: int) -> bool:
+        with suppress(FileNotFoundError):
+            return os.stat(self._path(name)).st_size >= size
+        return True
 
     def trim_copies(self) -> bool:
         return True

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from certa_core.store.collection import Collection
-from certa_core.store.conform import check_brings_vectors
+from certa_core.store.conform import Conformer
 from certa_core.store.deletions import no_deletions
 from certa_core.store.draft import Draft
 from certa_core.store.gather import join_batches
@@ -19,7 +19,6 @@ from certa_core.store.segment import Member
 from certa_core.store.staging import stage_rows
 from certa_core.store.tiers import absorbable, suits_manifest
 from certa_core.store.update import completed
-from certa_core.store.workspace import Workspace
 from certa_model.call import Call
 from certa_model.errors import Cancelled, CertaError
 
@@ -38,25 +37,22 @@ class Group:
         self._key = draft.definition.key
         self._rows: list[pa.RecordBatch] = []
 
-    def upsert(self, batch: pa.RecordBatch, schema: pa.Schema) -> int:
+    def upsert(self, batch: pa.RecordBatch, conformer: Conformer) -> int:
         draft = self._draft
-        check_brings_vectors(draft.definition, batch.schema.names)
-        keyed = self._key in batch.schema.names
-        draft.check_row_ids(0 if keyed else len(batch))
-        draft.widen(schema)
-        if not keyed:
+        draft.check_row_ids(0 if conformer.has_key else len(batch))
+        draft.admit(conformer)
+        if not conformer.has_key:
             (batch,) = numbered([batch], draft.take_row_ids(len(batch)))
         elif self._key == ROW_ID:
             draft.pass_row_id(pc.max(batch.column(ROW_ID)).as_py())
         self._rows.append(batch)
         return _distinct(batch.column(self._key))
 
-    def update(self, batch: pa.RecordBatch, schema: pa.Schema) -> int:
-        check_brings_vectors(self._draft.definition, batch.schema.names)
+    def update(self, batch: pa.RecordBatch, conformer: Conformer) -> int:
         keys = batch.column(self._key)
         self._make_visible(keys)
         rows = list(completed([batch], self._key, list(self._draft.members.values())))
-        self._draft.widen(schema)
+        self._draft.admit(conformer)
         self._rows.extend(rows)
         return _distinct(keys)
 
@@ -144,12 +140,9 @@ class GroupCommitter:
     def _commit(self, leader: Call) -> None:
         writes: list[_Write] = []
         try:
-            with (
-                Workspace(self._collection.storage, leader) as workspace,
-                self._collection.commit(workspace) as draft,
-            ):
+            with self._collection.change(leader) as draft:
                 # The leader's deadline governs the wait for the lock, but not the others' writes.
-                workspace.call = Call()
+                draft.workspace.call = Call()
                 writes = self._take_waiting()
                 group = Group(draft, self._absorb)
                 outcomes = [_attempt(write, group) for write in writes]

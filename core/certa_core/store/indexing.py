@@ -51,7 +51,7 @@ def create_index(collection: Collection, index: Index, call: Call) -> None:
 
 
 def drop_index(collection: Collection, column: str, call: Call) -> None:
-    with Workspace(collection.storage, call) as workspace, collection.commit(workspace) as draft:
+    with collection.change(call) as draft:
         definition = draft.definition
         if not isinstance(column, str) or column not in definition.indexes:
             raise NotFound(unknown("indexed column", column, definition.indexes))

@@ -7,6 +7,7 @@ as it would in a later write, so runs never need to be merged.
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +25,11 @@ from certa_core.store.workspace import Workspace
 # Bounds the time that one merge takes, and the disk that it needs besides.
 MAX_SEGMENT_BYTES = 16 << 30
 _MOST_HELD_BYTES = 256 << 20
+
+
+class Defined(Protocol):
+    @property
+    def definition(self) -> Definition: ...
 
 
 class _Run:
@@ -89,22 +95,22 @@ def fits(row_count: int, value_bytes: int, text_bytes: int) -> bool:
 def stage_stream(
     workspace: Workspace,
     batches: Iterable[pa.RecordBatch],
-    definition: Callable[[], Definition],
+    shaped_by: Defined,
     others: Sequence[Segment],
     take_row_ids: Callable[[int], int] | None = None,
 ) -> list[Member]:
     """Return indexed segments, to be upserted in order.
 
-    `definition` is asked for each one, since a stream can add columns as it goes. Rows that have
-    no key are numbered through `take_row_ids`.
+    The definition is read anew for each one, since a stream can add columns as it goes. Rows that
+    have no key are numbered through `take_row_ids`.
     """
 
     def jobs() -> Iterator[Job]:
         for run in _runs(workspace, batches):
-            rows = run.take_batches()
-            if take_row_ids is not None:
+            rows, definition = run.take_batches(), shaped_by.definition
+            if take_row_ids and definition.key not in rows[0].schema.names:
                 rows = numbered(rows, take_row_ids(run.row_count))
-            yield Job(_loaded, definition(), batches=rows)
+            yield Job(_loaded, definition, batches=rows)
 
     indexed = run_jobs(workspace, jobs(), others)
     return [Member(segment, no_deletions(segment.row_count)) for segment in indexed]

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from certa_core.store.folder import Folder
 from certa_core.store.storage import Storage, reporting_failures
 from certa_model.checks import check_integer, check_number
-from certa_model.errors import FailedPrecondition, InvalidArgument, shown
+from certa_model.errors import InvalidArgument, shown
+from certa_model.optional import missing_extra
 
 # Well within the time for which a replaced version's files are kept.
 _MOST_STALENESS_SECONDS = 60
@@ -44,7 +45,7 @@ def open_storage(location: str | os.PathLike[str], options: BucketOptions) -> St
     try:
         from certa_core.store.bucket import Bucket
     except ModuleNotFoundError:
-        raise FailedPrecondition("S3 needs an extra: pip install 'certa[s3]'") from None
+        raise missing_extra("S3", "s3") from None
     local_folder = os.path.expanduser(options.disk_cache)
     with reporting_failures(location):
         return Bucket(location, local_folder, options.disk_cache_bytes, options.staleness_seconds)

@@ -1,12 +1,13 @@
 """A history of numbered, create-only files, of which the highest is in force."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from certa_core.store import container
 from certa_core.store.storage import UNCERTAIN, Storage, new_id
+from certa_model.errors import DataLoss
 
 _DIGITS = 12
 
@@ -32,6 +33,9 @@ class Log:
         numbers = (name.removesuffix(f".{self._kind}") for name in names)
         return sorted(int(number) for number in numbers if number.isdecimal())
 
+    def has(self, version: int) -> bool:
+        return self.storage.exists(self.name(version))
+
     def read(self, version: int) -> Record | None:
         try:
             return Record(version, self.storage.read(self.name(version)))
@@ -48,6 +52,17 @@ class Log:
             if record := self.read(self._last_from(versions[-1])):
                 return record
         return None
+
+    def open_newest[T](self, open_version: Callable[[Record], T], known: Record | None = None) -> T:
+        """Open the version in force. If it expires during a long download, open the next."""
+        while record := self.newest(known):
+            try:
+                return open_version(record)
+            except DataLoss:
+                # A version is removed before any of its files is.
+                if self.has(record.version):
+                    raise
+        raise container.damaged(self.storage, self.folder, f"it holds no {self._kind}")
 
     def append(self, version: int, meta: Mapping[str, Any]) -> Record:
         """Publish a version. The caller holds the lock, and has seen the one before as newest."""
@@ -89,7 +104,7 @@ class Log:
         """Gallop to a version with no successor. If it can then be read, it was the newest."""
         step = 1
         while True:
-            if self.storage.exists(self.name(version + step)):
+            if self.has(version + step):
                 version += step
                 step *= 2
             elif step == 1:

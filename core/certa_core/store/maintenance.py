@@ -3,7 +3,7 @@
 import os
 import posixpath
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -18,8 +18,9 @@ from certa_core.store.catalog import (
     read_catalog,
     write_catalog,
 )
-from certa_core.store.container import damaged, map_file
+from certa_core.store.container import map_file
 from certa_core.store.location import BucketOptions, open_storage
+from certa_core.store.log import Record
 from certa_core.store.manifest import data_folder, manifest_log
 from certa_core.store.snapshot import Snapshot, open_snapshot
 from certa_core.store.storage import Storage, new_id, reporting_failures
@@ -46,7 +47,6 @@ class Report(NamedTuple):
 class _Held(NamedTuple):
     """A version with all its files mapped, so that no later write or sweep can take one away."""
 
-    collection_id: str
     snapshot: Snapshot
     files: Mapping[str, pa.Buffer]
 
@@ -60,7 +60,7 @@ def check(location: Location, names: Sequence[str] = (), call: Call | None = Non
             reports.append(Report("(catalog)", 0, 0, 0, faults))
         for name, collection_id in _chosen(catalog, names).items():
             try:
-                snapshot = _newest(storage, collection_id)
+                snapshot = _hold(storage, collection_id).snapshot
                 report = _report(name, snapshot, list(faults_in(storage, snapshot, call)))
             except (DataLoss, FailedPrecondition) as fault:
                 report = Report(name, 0, 0, 0, [str(fault)])
@@ -113,14 +113,6 @@ def _chosen(catalog: Catalog, names: Sequence[str]) -> dict[str, str]:
     return {name: catalog.ids[name] for name in sorted(map(catalog.resolve, names or catalog.ids))}
 
 
-def _newest(storage: Storage, collection_id: str) -> Snapshot:
-    log = manifest_log(storage, collection_id)
-    record = log.newest()
-    if record is None:
-        raise damaged(storage, log.folder, "it holds no manifest")
-    return open_snapshot(log, collection_id, record, Cache(0), None)
-
-
 def _report(name: str, snapshot: Snapshot, faults: Sequence[str] = ()) -> Report:
     size = sum(size for _, size in snapshot.manifest.files())
     return Report(name, sum(snapshot.live.counts), len(snapshot.segments), size, faults)
@@ -137,17 +129,26 @@ def _hold_all(source: Storage, names: Sequence[str]) -> tuple[dict[str, _Held], 
                 raise
             continue
         # By id, since a collection that was dropped meanwhile may already have a namesake.
-        if {one.collection_id for one in held.values()} <= {*read_catalog(source).ids.values()}:
+        ids = {one.snapshot.collection_id for one in held.values()}
+        if ids <= {*read_catalog(source).ids.values()}:
             return held, {alias: name for alias, name in catalog.aliases.items() if name in held}
 
 
 def _hold(source: Storage, collection_id: str) -> _Held:
-    snapshot, files = _newest(source, collection_id), {}
-    for name, size in snapshot.manifest.files():
-        # All but the indexes were opened just now. The rows give back an index that is lost.
-        with suppress(DataLoss):
-            files[name] = map_file(source, name, size)
-    return _Held(collection_id, snapshot, files)
+    log = manifest_log(source, collection_id)
+
+    def map_all(record: Record) -> _Held:
+        snapshot, files = open_snapshot(log, collection_id, record, Cache(0), None), {}
+        for name, size in snapshot.manifest.files():
+            try:
+                files[name] = map_file(source, name, size)
+            except DataLoss:
+                # The rows give back an index that is lost.
+                if not (name.endswith(".index") and log.has(record.version)):
+                    raise
+        return _Held(snapshot, files)
+
+    return log.open_newest(map_all)
 
 
 def _copy(source: Storage, target: Storage, names: Sequence[str], call: Call) -> list[Report]:
@@ -160,7 +161,7 @@ def _copy(source: Storage, target: Storage, names: Sequence[str], call: Call) ->
     total, done = sum(file.size for one in held.values() for file in one.files.values()), 0
     with Workspace(target, call) as workspace:
         renames = {}
-        for name, (_, snapshot, files) in held.items():
+        for name, (snapshot, files) in held.items():
             for segment in snapshot.segments:
                 segment.rows.batches()
             for file_name, content in files.items():

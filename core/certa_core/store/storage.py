@@ -45,13 +45,16 @@ class Storage(Protocol):
     def announce(self, slot: int) -> int:
         """Change a slot's number. Return the new one, or -1 if it says nothing of other writers."""
 
+    def catch_up(self) -> None:
+        """Make `changes` show every commit so far, whatever staleness reads are allowed."""
+
     def read(self, name: str) -> bytes: ...
 
     def map(self, name: str) -> pa.Buffer:
         """Map a file. The mapping holds no descriptor, and outlives the file's removal."""
 
-    def mapped_path(self, name: str) -> str | Path:
-        """Return the local file that `map` maps."""
+    def is_intact(self, name: str, size: int) -> bool:
+        """Say whether a mapping may stay in use. Reading past a file's end kills the process."""
 
     def trim_copies(self) -> bool:
         """Say whether the local copies that are in use fit their budget."""

@@ -1,6 +1,7 @@
 """Removing the files that no search, cursor or writer can need."""
 
 import posixpath
+from collections.abc import Mapping
 from contextlib import suppress
 
 from certa_core.store.catalog import (
@@ -12,7 +13,14 @@ from certa_core.store.catalog import (
     write_catalog,
 )
 from certa_core.store.collection import has_expired
-from certa_core.store.manifest import collection_folder, data_folder, decode_manifest, manifest_log
+from certa_core.store.log import Log
+from certa_core.store.manifest import (
+    collection_folder,
+    data_folder,
+    decode_manifest,
+    encode_manifest,
+    manifest_log,
+)
 from certa_core.store.storage import Storage
 from certa_model.call import Call
 
@@ -64,20 +72,32 @@ def sweep_collection(storage: Storage, collection_id: str, call: Call) -> None:
             return
         manifest = decode_manifest(log.decode(record), collection_id)
         needed.update(posixpath.basename(name) for name, _ in manifest.files())
-    folder, unpublished = data_folder(collection_id), {}
+    folder, unpublished = data_folder(collection_id), dict[str, int]()
     for name in storage.list(folder):
         version = name.partition("-")[0]
         if not version.isdecimal():
             continue
         if int(version) > versions[-1]:
-            unpublished[name] = int(version)
+            unpublished[f"{folder}/{name}"] = int(version)
         elif int(version) <= oldest and name not in needed:
             call.check()
             storage.remove(f"{folder}/{name}")
-    if unpublished and storage.has_exclusive_locks:
-        # These belong to a commit that is under way, or to one that was killed.
-        with storage.lock(log.folder, call):
-            newest = log.newest(record)
-            for name, number in unpublished.items():
-                if newest is not None and number > newest.version:
-                    storage.remove(f"{folder}/{name}")
+    if unpublished:
+        _sweep_unpublished(log, collection_id, unpublished, call)
+
+
+def _sweep_unpublished(
+    log: Log, collection_id: str, versions: Mapping[str, int], call: Call
+) -> None:
+    """These files belong to a commit that is under way, or to one that was killed."""
+    with log.storage.lock(log.folder, call):
+        if (newest := log.newest()) is None:
+            return
+        left = [name for name, version in versions.items() if version > newest.version]
+        if log.storage.has_exclusive_locks:
+            for name in left:
+                log.storage.remove(name)
+        elif left:
+            # Their writer may only have stalled, so take its number. They then go like any others.
+            unchanged = decode_manifest(log.decode(newest), collection_id)
+            log.append(newest.version + 1, encode_manifest(unchanged, {}))

@@ -4,11 +4,13 @@ import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from weakref import WeakSet
 
 from certa_core.store.collection import Collection
 from certa_core.store.indexing import store_rebuilt_indexes
 from certa_core.store.manifest import collection_folder
 from certa_core.store.merge import merge
+from certa_core.store.storage import Storage
 from certa_core.store.tiers import full_merges, next_merge
 from certa_model.call import Call
 from certa_model.errors import Cancelled, CertaError, NotFound
@@ -32,6 +34,7 @@ class Upkeep:
         # By whether the lane is the quick one.
         self._due: dict[bool, set[Collection]] = {True: set(), False: set()}
         self._lanes: dict[bool, threading.Thread] = {}
+        self._removals = WeakSet[threading.Thread]()
         self._janitor = threading.Thread(target=self._do_chores, name="certa-chores", daemon=True)
 
     def start(self) -> None:
@@ -69,11 +72,24 @@ class Upkeep:
                 segment.index(column)
         store_rebuilt_indexes(collection, snapshot.segments, call)
 
+    def remove(self, storage: Storage, collection_id: str) -> threading.Thread:
+        """Start removing a dropped collection's files. The chores remove any that this leaves."""
+
+        def remove() -> None:
+            with logging_failure("removing a dropped collection"):
+                storage.remove(collection_folder(collection_id))
+
+        removal = threading.Thread(target=remove, name="certa-removal", daemon=True)
+        with self._state:
+            self._removals.add(removal)
+            removal.start()
+        return removal
+
     def close(self) -> None:
         """Stop long work, but finish short merges: short-lived writers may be the only ones."""
         with self._state:
             self._closed.set()
-            threads = [self._janitor, *self._lanes.values()]
+            threads = [self._janitor, *self._lanes.values(), *self._removals]
         self._call.cancel()
         for thread in threads:
             if thread.is_alive() and thread is not threading.current_thread():

@@ -15,25 +15,29 @@ from certa_model.errors import DataLoss
 
 
 def faults_in(storage: Storage, snapshot: Snapshot, call: Call) -> Iterator[str]:
+    log = manifest_log(storage, snapshot.collection_id)
     sound: list[Member] = []
     for number, member in enumerate(snapshot.members):
         call.report("checking segments", number, len(snapshot.members))
         try:
             if fault := _fault_in_rows(snapshot, member, sound):
-                manifest = manifest_log(storage, snapshot.collection_id).name(snapshot.version)
-                raise damaged(storage, member.segment.rows.entry.name or manifest, fault)
+                name = member.segment.rows.entry.name or log.name(snapshot.version)
+                raise damaged(storage, name, fault)
             sound.append(member)
         except DataLoss as error:
             yield str(error)
         for column, index_id in snapshot.definition.index_ids.items():
+            if (file := member.segment.index_files.get(index_id)) is None:
+                continue
             try:
-                if index_id in member.segment.index_files:
-                    member.segment.stored_index(column)
+                member.segment.stored_index(column)
             except OutdatedIndex:
                 continue
             except DataLoss as error:
-                fault = str(error).partition("; run")[0]
-                yield f"{fault}; the next search or `certa optimize` rebuilds it from the rows"
+                # A long check may outlast its version, and the files that only that one needed.
+                if log.has(snapshot.version) or storage.exists(file.name):
+                    fault = str(error).partition("; run")[0]
+                    yield f"{fault}; the next search or `certa optimize` rebuilds it from the rows"
 
 
 def _fault_in_rows(snapshot: Snapshot, member: Member, others: list[Member]) -> str | None:

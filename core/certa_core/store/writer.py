@@ -6,6 +6,7 @@ version.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -15,7 +16,7 @@ import pyarrow.compute as pc
 from certa_core.filter import row_mask
 from certa_core.masks import unpack_bitmap
 from certa_core.store.collection import Collection
-from certa_core.store.conform import Conformer, check_brings_vectors, sought_keys
+from certa_core.store.conform import Conformer, sought_keys
 from certa_core.store.draft import Draft
 from certa_core.store.group import SMALL_WRITE_BYTES, GroupCommitter
 from certa_core.store.load import stage_stream
@@ -40,18 +41,12 @@ class Writer:
         conformer = Conformer(base.definition, rows.schema)
         small, batches = _peek(conformer.read(rows, call), 0)
         if small is not None:
-            return self._small.submit(lambda group: group.upsert(small, conformer.schema), call)
+            return self._small.submit(lambda group: group.upsert(small, conformer), call)
         with Workspace(self._collection.storage, call) as workspace:
-            members = stage_stream(
-                workspace,
-                batches,
-                lambda: base.definition._replace(schema=conformer.schema),
-                base.segments,
-                None if conformer.has_key else lambda count: self._take_row_ids(count, call),
-            )
+            take_row_ids = partial(self._take_row_ids, call)
+            members = stage_stream(workspace, batches, conformer, base.segments, take_row_ids)
             with self._collection.commit(workspace) as draft:
-                check_brings_vectors(draft.definition, rows.schema.names)
-                draft.widen(conformer.schema)
+                draft.admit(conformer)
                 return upsert_all(draft, members)
 
     def update(self, rows: pa.RecordBatchReader, call: Call) -> int:
@@ -63,17 +58,12 @@ class Writer:
         row_bytes = sum(e.value_bytes for e in entries) // max(1, sum(e.row_count for e in entries))
         small, batches = _peek(conformer.read(rows, call), row_bytes)
         if small is not None:
-            return self._small.submit(lambda group: group.update(small, conformer.schema), call)
+            return self._small.submit(lambda group: group.update(small, conformer), call)
         with Workspace(self._collection.storage, call) as workspace:
-            members = stage_stream(
-                workspace,
-                completed(batches, base.key, base.members),
-                lambda: base.definition._replace(schema=conformer.schema),
-                base.segments,
-            )
+            whole = completed(batches, base.key, base.members)
+            members = stage_stream(workspace, whole, conformer, base.segments)
             with self._collection.commit(workspace) as draft:
-                check_brings_vectors(draft.definition, rows.schema.names)
-                draft.widen(conformer.schema)
+                draft.admit(conformer)
                 return _join_update(draft, base, members, rows.schema.names)
 
     def delete_keys(self, keys: pa.Array, call: Call) -> int:
@@ -82,10 +72,7 @@ class Writer:
         return self._small.submit(lambda group: group.delete(distinct), call)
 
     def delete_where(self, where: Filter, call: Call) -> int:
-        with (
-            Workspace(self._collection.storage, call) as workspace,
-            self._collection.commit(workspace) as draft,
-        ):
+        with self._collection.change(call) as draft:
             mask = row_mask(draft.base, where, call)
             for segment, bitmap in zip(draft.base.segments, mask.bitmaps, strict=True):
                 if bitmap is None:
@@ -95,12 +82,9 @@ class Writer:
                     draft.delete_rows(segment.id, rows)
             return int(sum(mask.counts))
 
-    def _take_row_ids(self, count: int, call: Call) -> int:
+    def _take_row_ids(self, call: Call, count: int) -> int:
         """Reserve numbers in a commit of their own, so that other writers need not wait."""
-        with (
-            Workspace(self._collection.storage, call) as workspace,
-            self._collection.commit(workspace) as draft,
-        ):
+        with self._collection.change(call) as draft:
             return draft.take_row_ids(count)
 
 
@@ -151,5 +135,5 @@ def _join_update(
     )
     whole = completed(given, base.key, newest)
     others = [member.segment for member in draft.members.values()]
-    upsert_all(draft, stage_stream(draft.workspace, whole, lambda: draft.definition, others))
+    upsert_all(draft, stage_stream(draft.workspace, whole, draft, others))
     return count
