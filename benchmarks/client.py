@@ -1,23 +1,29 @@
 """What the Python client and the command line cost: python -m benchmarks.client [SECTION...]"""
 
+import asyncio
 import os
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, cast
 
 import duckdb
+import grpc
 import numpy as np
 
 from benchmarks.data import DATA, atomic, data_path
 from benchmarks.report import hardware, print_table, print_target
 from benchmarks.server import CERTA, running_server
 from benchmarks.timing import abba, one_core, timed
-from certa_client import Collection, Match, Nearest
+from certa.v1.service_pb2 import SearchRequest
+from certa_client import Collection, Match, Nearest, aio, connect
+from certa_client.remote.requests import search_request
+from certa_model.options import SearchOptions
 from certa_model.results import Results
 from certa_model.service import Service
 
@@ -54,22 +60,74 @@ def overhead() -> None:
     print_table("The client's own time", ["", "us per query"], rows)
 
 
+def remote() -> None:
+    """Time this process's CPU, on all its threads, beside a bare gRPC call of the same bytes."""
+    query = Match("kettle", "title")
+    request = search_request(SearchRequest, "shop", [query], SearchOptions(select=[]))
+    data = request.SerializeToString()
+    with (
+        serving_shop() as target,
+        grpc.insecure_channel(target.removeprefix("grpc://")) as channel,
+        connect(target) as db,
+        asyncio.Runner() as loop,
+    ):
+        bare: Any = channel.unary_unary("/certa.v1.CertaService/Search")
+        shop, awaited_db = db.collection("shop"), loop.run(aio.connect(target))
+        awaited_shop = loop.run(awaited_db.collection("shop"))
+
+        async def in_turn() -> None:
+            for _ in range(BATCH):
+                await awaited_shop.search(query, select=[])
+
+        work: dict[str, Callable[[], object]] = {
+            "grpcio alone": lambda: [bare(data) for _ in range(BATCH)],
+            "search": lambda: [shop.search(query, select=[]) for _ in range(BATCH)],
+            "search, with all columns": lambda: [shop.search(query) for _ in range(BATCH)],
+            "search, awaited": lambda: loop.run(in_turn()),
+            "search_stream": lambda: list(shop.search_stream([query] * BATCH, select=[])),
+            "search_batch": lambda: shop.search_batch([query] * BATCH, select=[]),
+        }
+        seconds = abba({name: partial(cpu_seconds, run) for name, run in work.items()})
+        loop.run(awaited_db.close())
+    rows = [(name, 1e6 * total / BATCH) for name, total in seconds.items()]
+    print_table("The client's CPU, against a server", ["", "us per query"], rows)
+
+
+def cpu_seconds(work: Callable[[], object]) -> float:
+    start = time.process_time()
+    work()
+    return time.process_time() - start
+
+
 def start_up() -> None:
-    with TemporaryDirectory() as scratch, running_server(Path(scratch) / "data") as server:
-        run("load", "shop", EXAMPLE, "--target", server.target)
-        commands = [
-            "search shop kettle",
-            "search shop kettle --json",
-            "count shop",
-            "describe shop",
-        ]
-        where = "--target", server.target
-        work = {line: timed(partial(run, *line.split(), *where)) for line in commands}
+    commands: dict[str, list[object]] = {
+        "list": [],
+        "count": ["shop"],
+        "describe": ["shop"],
+        "get": ["shop", 0],
+        "delete": ["shop", 1],
+        "scan": ["shop"],
+        "search": ["shop", "kettle"],
+        "search --json": ["shop", "kettle"],
+        "load": ["shop", EXAMPLE],
+    }
+    with serving_shop() as target:
+        work = {
+            name: timed(partial(run, *name.split(), *arguments, "--target", target))
+            for name, arguments in commands.items()
+        }
         for warm_up in work.values():
             warm_up()
         seconds = abba(work)
     print_table("A whole command, against a server", ["certa", "seconds"], seconds.items())
     print_target("the slowest", max(seconds.values()), at_most=0.5, unit=" s")
+
+
+@contextmanager
+def serving_shop() -> Iterator[str]:
+    with TemporaryDirectory() as scratch, running_server(Path(scratch) / "data") as server:
+        run("load", "shop", EXAMPLE, "--target", server.target)
+        yield server.target
 
 
 def loading() -> None:
@@ -124,7 +182,7 @@ def run(*arguments: object) -> tuple[float, int]:
 
 
 def main(names: Sequence[str]) -> None:
-    sections = {"overhead": overhead, "start-up": start_up, "loading": loading}
+    sections = {"overhead": overhead, "remote": remote, "start-up": start_up, "loading": loading}
     if not set(names) <= sections.keys():
         raise SystemExit(f"the sections are {', '.join(sections)}")
     print(hardware())

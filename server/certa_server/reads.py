@@ -116,20 +116,18 @@ class Reads:
     def _search(
         self, name: str, queries: Sequence[Query], options: SearchOptions, call: Call
     ) -> Results:
-        started, code = perf_counter(), Internal.code
+        started, code, certificates = perf_counter(), Internal.code, None
         try:
             results = self._engine.search(name, queries, options, call)
-            code = "OK"
+            code, certificates = "OK", results.certificates
         except CertaError as error:
             code = error.code
             raise
         finally:
             seconds = perf_counter() - started
-            self._tally.count_queries(queries, code, seconds)
+            self._tally.count_queries(queries, code, seconds, certificates)
             if seconds >= self._slow_query_seconds:
                 _log_slow(name, queries, options, code, seconds)
-        if results.certificates is not None:
-            self._tally.count_certificates(results.certificates)
         if results.rows is not None:
             check_reply_size(results.rows.nbytes)
         return results

@@ -1,7 +1,7 @@
 """One worker's metrics, as a row of numbers at fixed places.
 
 With several workers the rows are in shared memory, where they outlive a worker that dies, and one
-process adds them up at each scrape. Recording a search takes about a microsecond.
+process adds them up at each scrape.
 """
 
 import threading
@@ -61,23 +61,28 @@ class Tally:
         self._published = dict.fromkeys(RUNNING_TOTALS, 0.0)
 
     def count_request(self, rpc: str, code: str, seconds: float) -> None:
-        self._observe(RPC_AT[rpc], code, seconds, 1)
-
-    def count_queries(self, queries: Sequence[Query], code: str, seconds: float) -> None:
-        """Count a batch, giving each of its queries an equal share of the time."""
-        if len(queries) == 1:
-            self._observe(KIND_AT[type(queries[0])], code, seconds, 1)
-            return
-        for kind, times in Counter(map(type, queries)).items():
-            self._observe(KIND_AT[kind], code, seconds / len(queries), times)
-
-    def count_certificates(self, counts: NDArray[np.int64]) -> None:
-        [totals] = (counts if len(counts) == 1 else counts.sum(axis=0, keepdims=True)).tolist()
-        row = self._row
         with self._lock:
-            for place, total in enumerate(totals, _CERTIFICATE_AT):
-                if total:
-                    row[place] += total
+            self._observe(RPC_AT[rpc], code, seconds, 1)
+
+    def count_queries(
+        self,
+        queries: Sequence[Query],
+        code: str,
+        seconds: float,
+        certificates: NDArray[np.int64] | None,
+    ) -> None:
+        """Count a batch, giving each of its queries an equal share of the time."""
+        with self._lock:
+            if len(queries) == 1:
+                self._observe(KIND_AT[type(queries[0])], code, seconds, 1)
+            else:
+                for kind, times in Counter(map(type, queries)).items():
+                    self._observe(KIND_AT[kind], code, seconds / len(queries), times)
+            if certificates is not None:
+                if len(certificates) != 1:
+                    certificates = certificates.sum(axis=0, keepdims=True)
+                for place, total in enumerate(certificates.tolist()[0], _CERTIFICATE_AT):
+                    self._row[place] += total
 
     def publish(self, figures: Mapping[str, float]) -> None:
         with self._lock:
@@ -94,8 +99,6 @@ class Tally:
 
     def _observe(self, start: int, code: str, seconds: float, times: int) -> None:
         row = self._row
-        bucket = start + BUCKETS_AT + bisect_left(BUCKET_SECONDS, seconds)
-        with self._lock:
-            row[start + _CODE_AT[code]] += times
-            row[bucket] += times
-            row[start + SECONDS_AT] += seconds * times
+        row[start + _CODE_AT[code]] += times
+        row[start + BUCKETS_AT + bisect_left(BUCKET_SECONDS, seconds)] += times
+        row[start + SECONDS_AT] += seconds * times

@@ -1,6 +1,6 @@
 """Queries, to the wire and back."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, get_args
 
 import numpy as np
@@ -43,15 +43,11 @@ def encode_query(query: Query) -> Fields:
 
 
 def decode_query(message: wire.Query) -> Query:
-    kind = message.WhichOneof("kind")
-    if kind is None:
-        return None
-    if kind == "text":
-        return message.text
-    if kind in _COMPOUND:
-        _refuse_oversized(message)
-    query: Query = _BY_KIND[kind].decode(getattr(message, kind))
-    return query
+    for kind, value in message.ListFields():
+        if kind in _COMPOUND:
+            _refuse_oversized(message)
+        return _DECODERS[kind](value)
+    return None
 
 
 def _encode_checked(query: Query) -> Fields:
@@ -64,10 +60,7 @@ def _encode_checked(query: Query) -> Fields:
 
 
 def _decode_clause(message: wire.Query) -> Any:
-    kind = message.WhichOneof("kind")
-    if kind in _COMPOUND:
-        return _BY_KIND[kind].decode(getattr(message, kind))
-    return decode_query(message)
+    return next((_DECODERS[kind](value) for kind, value in message.ListFields()), None)
 
 
 def _refuse_oversized(root: wire.Query) -> None:
@@ -148,9 +141,15 @@ _KINDS: dict[str, tuple[type[Any], type[Any], Fields]] = {
     "nearest": (Nearest, wire.Nearest, {"vector": (), "field": ""}),
     "hybrid": (Hybrid, wire.Hybrid, {"queries": ()}),
 }
-_COMPOUND = frozenset(("bool", "boost", "hybrid"))
 _BY_KIND = {kind: RecordCodec(*parts, _CONVERSIONS) for kind, parts in _KINDS.items()}
 _BY_TYPE = {parts[0]: (kind, _BY_KIND[kind]) for kind, parts in _KINDS.items()}
+# A Query has no fields but its kinds, of which at most one is set.
+_FIELDS = wire.Query.DESCRIPTOR.fields_by_name
+_COMPOUND = frozenset(_FIELDS[kind] for kind in ("bool", "boost", "hybrid"))
+_DECODERS: dict[object, Callable[[Any], Query]] = {
+    _FIELDS["text"]: str,
+    **{_FIELDS[kind]: codec.decode for kind, codec in _BY_KIND.items()},
+}
 _BY_KIND["nearest"].also_read(
     wire.Nearest.DESCRIPTOR.fields_by_name["vector"], "vector", _decode_vector
 )
