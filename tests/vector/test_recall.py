@@ -46,14 +46,18 @@ def test_every_combination_finds_rows_with_their_exact_distances(quantizer, sub_
 def test_the_recall_asked_for_is_reached(large, asked, k, alike):
     rng, count = np.random.default_rng(1), 100 if k == 100 else 500
     queries = clustered(rng, count, 64, clusters=400) if alike else 2 * rng.normal(size=(count, 64))
-    assert large.recall(queries, k, recall=asked) >= asked - 0.015
+    assert large.recall(queries, k, recall=asked) >= asked - 0.01
+
+
+@pytest.mark.parametrize("clusters", [2, 3])
+def test_recall_holds_between_clusters(large, clusters):
+    rng = np.random.default_rng(1)
+    queries = sum(clustered(rng, 500, 64, clusters=400) for _ in range(clusters)) / clusters
+    assert large.recall(queries, 10) >= 0.94
 
 
 def test_a_low_recall_is_not_met_by_scanning(large):
-    assert (
-        large.recall(clustered(np.random.default_rng(1), 300, 64, clusters=400), 10, recall=0.6)
-        < 0.95
-    )
+    assert large.recall(2 * np.random.default_rng(1).normal(size=(300, 64)), 10, recall=0.6) < 0.9
 
 
 @pytest.mark.parametrize("share", [0.5, 0.1, 0.01, 0.0001])
@@ -71,7 +75,7 @@ def test_recall_holds_when_the_mask_removes_the_neighbourhood(large, removed):
         large.recall([query], 10, np.delete(np.arange(40_000), keys))
         for query, (keys, _) in zip(queries, near, strict=True)
     ]
-    assert np.mean(recalls) >= 0.93
+    assert np.mean(recalls) >= 0.94
 
 
 @pytest.mark.parametrize("asked", [0.9, 0.95])
@@ -159,7 +163,25 @@ def test_recall_holds_when_rows_have_many_copies(metric, noise):
     rng, store = np.random.default_rng(0), Store(VectorIndex("v", metric))
     rows = np.repeat(embedded(rng, 1200), 20, axis=0)
     store.add(rows + noise * rng.normal(size=rows.shape).astype(np.float32))
-    assert recall_with_ties(store, embedded(rng, 1000), 10) >= 0.93
+    assert recall_with_ties(store, embedded(rng, 1000), 10) >= 0.94
+
+
+def test_recall_holds_when_rows_come_in_loose_groups():
+    rng, store = np.random.default_rng(0), Store(VectorIndex("v"))
+    centers = rng.normal(size=(600, 96))
+    store.add(np.float32(np.repeat(centers, 20, axis=0) + 0.7 * rng.normal(size=(12_000, 96))))
+    for queries in centers + 0.7 * rng.normal(size=centers.shape), rng.normal(size=centers.shape):
+        assert store.recall(queries, 10) >= 0.94
+
+
+@pytest.mark.parametrize("quantizer", ["none", "sq"])
+def test_recall_holds_with_fine_codes(quantizer):
+    rng, store = np.random.default_rng(0), Store(VectorIndex("v", quantizer=quantizer))
+    store.add(clustered(rng, 12_000, 32, clusters=100))
+    pairs = clustered(rng, 1000, 32, clusters=100).reshape(2, 500, 32)
+    for queries in pairs[0], pairs.mean(axis=0):
+        assert store.recall(queries, 10) >= 0.94
+    assert store.recall(pairs.mean(axis=0), 10, recall=0.6) < 0.9  # so the index was used
 
 
 def test_recall_holds_when_deltas_outgrow_their_calibration():
@@ -167,7 +189,7 @@ def test_recall_holds_when_deltas_outgrow_their_calibration():
     for _ in range(12):
         store.add(embedded(rng, 1100))
     assert store.opened().figures()["models"] == 1
-    assert store.recall(embedded(rng, 500), 10) >= 0.935
+    assert store.recall(embedded(rng, 500), 10) >= 0.94
 
 
 @pytest.fixture(scope="module", params=["flat", "hnsw"])
@@ -180,6 +202,19 @@ def islands(request):
     centers = 1.5 * embedded(rng, 20)
     store.add(np.tile(centers, (1000, 1)) + embedded(rng, 20_000))
     return store, centers[0] + embedded(rng, 200)
+
+
+def test_recall_holds_between_separate_clusters(islands):
+    store, rng = islands[0], np.random.default_rng(1)
+    queries = rng.choice(store.segments[0].vectors, (2, 500)).mean(axis=0)
+    assert store.recall(queries + 0.7 * embedded(rng, 500), 10) >= 0.94
+
+
+def test_recall_holds_when_the_mask_removes_the_cluster(islands):
+    store, keys = islands[0], np.arange(20_000)
+    rows = store.segments[0].vectors
+    recalls = [store.recall(rows[n:800:20], 10, keys[keys % 20 != n]) for n in range(10)]
+    assert np.mean(recalls) >= 0.94
 
 
 def test_max_distance_finds_hits_beyond_a_cluster_that_the_mask_removes(islands):

@@ -14,7 +14,7 @@ from certa_core.native.memory import Arena, take
 from certa_core.ranking import SegmentKeys, drain, new_top
 from certa_core.vector.columns import Column
 from certa_core.vector.distances import COSINE, Query, squared_length
-from certa_core.vector.effort import BANDS, BEAM, CAUTION, DEPTHS, LINE, choose_lines
+from certa_core.vector.effort import DEPTHS, Effort, choose_effort
 from certa_core.vector.exact import SCANNED_ROW_BYTES, scan_exactly
 from certa_core.vector.probing import UNLIMITED, Family, new_prober, probe_family
 from certa_model.call import Call
@@ -27,6 +27,8 @@ _START_BYTES = 64 << 10
 # With `nprobes` or `refine`, these stand in for what calibration would choose.
 _EXPERT_CAUTION = 2.5
 _EXPERT_BEAM = 8
+# Otherwise a walk through a graph starts with this many nodes for each row down to the k-th hit.
+_FIRST_BEAM = 2
 
 
 class Request(Struct):
@@ -39,8 +41,8 @@ class Request(Struct):
     # Zero where they are not given.
     nprobes: int
     refine: int
-    # For calibration: if not empty, the lines of effort to use, and where to put each query's work.
-    trial: Span[f32]
+    # For calibration: if not empty, the effort to use, and where to put each query's work.
+    trial: Span[Effort]
     works: Span[f64]
 
 
@@ -80,12 +82,14 @@ def _begin(query: Query, vector: Span[f32], max_distance: float) -> bool:
 
 
 @step
-def _plan(family: Family, request: Request, aim: float, depth: float, lines: Span[f32]) -> float:
-    """Choose efforts, and return the least that a query will cost."""
-    work = choose_lines(family.efforts, aim, depth, lines)
-    for band in range(BANDS if request.nprobes or request.refine else 0):
-        lines[band * LINE + CAUTION] = _EXPERT_CAUTION
-        lines[band * LINE + BEAM] = math.log(depth * (request.refine or _EXPERT_BEAM))
+def _plan(family: Family, request: Request, depth: float, effort: Effort) -> float:
+    """Choose the effort, and return what a query is expected to cost."""
+    # Rows added since calibration had no part in placing the centroids, and are missed more.
+    growth = max(1.0, family.row_count / family.calibrated_rows)
+    aim = 1 - (1 - request.recall) / math.sqrt(growth)
+    work = choose_effort(family.efforts, aim, depth, effort)
+    if request.nprobes or request.refine:
+        effort.caution = _EXPERT_CAUTION
     return work + len(family.centroids.panel.codes) / 2 + _START_BYTES
 
 
@@ -105,26 +109,21 @@ def _search_family(
         rows += allowed[segment].count
     if request.exact or rows == 0:
         return False
-    lines, budget, recall = request.trial, math.inf, 0.0
     # Every row of a graph takes a place in the beam, even one that is deleted or came later.
     crowd = family.row_count if len(family.members[0].links) else 0
     depth = k * max(1.0, max(family.calibrated_rows, crowd) / rows)
-    if len(lines) == 0:
-        lines = take(arena, f32, BANDS * LINE)
-        # Rows added since calibration had no part in placing the centroids, and are missed more.
-        growth = max(1.0, family.row_count / family.calibrated_rows)
-        aim = 1 - (1 - request.recall) / math.sqrt(growth)
-        work = _plan(family, request, aim, depth, lines)
-        if request.nprobes == 0 and request.refine == 0:
-            row_bytes = data.dimensions * data.columns[family.segments[0]].item_bytes
-            budget, recall = f64(rows * (row_bytes + SCANNED_ROW_BYTES)), aim
-        if work > budget:
-            return False
+    is_trial, is_expert = len(request.trial) > 0, request.nprobes > 0 or request.refine > 0
+    effort = request.trial[0] if is_trial else take(arena, Effort, 1)[0]
+    row_bytes = data.dimensions * data.columns[family.segments[0]].item_bytes
+    scan = math.inf if is_trial or is_expert else f64(rows * (row_bytes + SCANNED_ROW_BYTES))
+    if not is_trial and _plan(family, request, depth, effort) > scan:
+        return False
     prober = new_prober(arena, family, data.columns, k)
-    prober.lines, prober.allowed, prober.call = lines, allowed, call
+    prober.effort, prober.allowed, prober.call, prober.budget = effort, allowed, call, 2 * scan
     prober.nprobes, prober.selectivity = request.nprobes, min(1.0, rows / family.row_count)
-    prober.recall, prober.depth = recall, depth
-    probe_family(arena, prober, queries, k * request.refine or UNLIMITED, budget)
+    prober.beam = depth * ((request.refine or _EXPERT_BEAM) if is_expert else _FIRST_BEAM)
+    prober.widens = not is_expert
+    probe_family(arena, prober, queries, k * request.refine or UNLIMITED)
     arena.used = used
     return True
 

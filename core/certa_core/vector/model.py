@@ -23,7 +23,7 @@ from certa_core.vector.probing import Partitions
 from certa_core.vector.quantizers import Quantizer
 from certa_core.vector.space import Matrix, Rows, Space
 
-VERSION = 2
+VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,8 @@ class Ivf:
 
 @dataclass(frozen=True)
 class Calibration:
-    # The table of `effort`, and the remoteness of its bands.
+    # The table of `effort`.
     efforts: Matrix
-    bands: Matrix
     # The rows that it was measured on, and how many have come, gone or moved since.
     rows: int
     changes: int
@@ -85,7 +84,6 @@ def to_stored(index: SegmentIndex) -> IndexData:
     arrays: dict[str, NDArray[Any]] = {
         "sizes": index.sizes,
         "efforts": calibration.efforts,
-        "bands": calibration.bands,
     }
     centroids, partitions = index.ivf.centroids, index.partitions
     parts = index.ivf.space, centroids, centroids.panel, index.quantizer, partitions
@@ -114,5 +112,5 @@ def from_stored(data: IndexData) -> SegmentIndex:
         read(Quantizer),
         read(Partitions, entries=read(Entries)),
         stored["sizes"],
-        Calibration(stored["efforts"], stored["bands"], *stored["calibration"]),
+        Calibration(stored["efforts"], *stored["calibration"]),
     )

@@ -102,7 +102,6 @@ def _family(members: Mapping[int, SegmentIndex]) -> Family:
         members=Partitions.table([each.partitions for each in members.values()]),
         segments=np.array(list(members), np.int64),
         efforts=largest.calibration.efforts,
-        bands=largest.calibration.bands,
         calibrated_rows=largest.calibration.rows,
         row_count=sum(each.row_count for each in members.values()),
     )

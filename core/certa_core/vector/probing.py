@@ -3,11 +3,12 @@
 Partitions are taken in order of reach: the squared distance of the centroid plus half the
 partition's spread. Before each, the query works out its pressure to stop,
 
-    entries scanned * (reach / k-th distance) ** 5 * (reach / max(first reach, k-th distance)) ** 5
+    entries scanned * (reach / k-th distance) ** 7 * (reach / max(first reach, k-th distance)) ** 5
 
 So a query whose hits are much nearer than the next partition stops at once, and one that lies far
-from everything, with many partitions about as promising, goes on. Calibration finds the pressure
-at which a recall is reached.
+from everything, with many partitions about as promising, goes on. Entries near the query that a
+mask refuses, beyond its share, do not count. A walk through a graph widens its beam by the same
+rule, with the beam's last node as the reach. Calibration finds the pressure that a recall takes.
 """
 
 import math
@@ -17,15 +18,15 @@ from certa_core.native.compiler import inline, step
 from certa_core.native.deadline import should_stop
 from certa_core.native.lanes import load, store
 from certa_core.native.layout import Span, Struct, f32, f64, i32, i64
-from certa_core.native.memory import Arena, stack, take
+from certa_core.native.memory import Arena, take
 from certa_core.vector.centroids import Centroids, to_distances
 from certa_core.vector.columns import Column
 from certa_core.vector.distances import Query
-from certa_core.vector.effort import ALL_BANDS, Effort, choose_effort, choose_lines
+from certa_core.vector.effort import Effort
 from certa_core.vector.entries import TRAILER_BYTES, Entries, trailer_of
 from certa_core.vector.estimates import Estimator, new_estimator, set_partition, set_query
 from certa_core.vector.flat import blocks_from, prefetch_start, scan_entries
-from certa_core.vector.graph import DEGREE, NO_LINK, TWIN, new_walk, walk_graph
+from certa_core.vector.graph import DEGREE, NO_LINK, TWIN, Walk, new_walk, walk_graph
 from certa_core.vector.panels import BLOCK, PROBE_LEVELS, Probe, multiply, new_probes, round_into
 from certa_core.vector.pool import (
     MOST_ADDED,
@@ -47,9 +48,10 @@ _FIRST_WANTED = 20
 _FIRST_ROUND = 5
 # What starting on a partition costs, as entries.
 _PARTITION_ENTRIES = 32
-# A mask can lower the share of hits that a search may miss by at most this factor.
-_FAR_MISS_SHARE = 0.1
-_CAUTION_TOLERANCE = 0.25
+# What a place in a graph's beam counts for, as entries.
+_BEAM_ENTRIES = 16
+# A beam is widened by a factor within these.
+_LEAST_WIDENING, _MOST_WIDENING = 1.5, 4.0
 _CHANCE_DEVIATIONS = 2.5
 UNLIMITED = 1 << 60
 
@@ -75,27 +77,24 @@ class Family(Struct):
     segments: Span[i64]
     # The table of efforts, which was measured on `calibrated_rows` rows.
     efforts: Span[f32]
-    bands: Span[f32]
     calibrated_rows: int
     row_count: int
 
 
 class Prober(Struct):
     family: Family
-    # A line of effort for each band, and the effort for the query in hand.
-    lines: Span[f32]
     effort: Effort
     allowed: Span[Allowed]
     call: Call
     # Zero unless the caller fixes the number of partitions.
     nprobes: int
-    # What the lines were chosen for; the recall is zero if the caller chose the effort.
-    recall: float
-    depth: float
+    # The nodes that a walk through a graph keeps at first, and whether it may keep more.
+    beam: float
+    widens: bool
+    # A query that has read this many bytes is left to the exact scan.
+    budget: float
     # The share of the family's rows that are allowed.
     selectivity: float
-    # The query's squared distance from its nearest centroid.
-    nearest: float
     estimator: Estimator
     pool: Pool
     # Each partition's reach, until it is moved to the queue.
@@ -104,22 +103,28 @@ class Prober(Struct):
     queued_reaches: Span[f32]
 
 
+@inline
+def _pressure(scanned: float, reach: float, first: float, bar: float) -> float:
+    beyond_hits = (f64(reach) + 1e-30) / (bar + 1e-30)
+    beyond_first = (f64(reach) + 1e-30) / (max(first, bar) + 1e-30)
+    return scanned * beyond_hits**7 * beyond_first**5
+
+
+@inline
+def _gives_up(prober: Prober) -> bool:
+    query = prober.pool.query
+    query.needs_scan = query.work > prober.budget or should_stop(prober.call)
+    return query.needs_scan
+
+
 @step
-def _walk_partition(prober: Prober, member: int, partition: int) -> None:
-    part, pool, segment = prober.family.members[member], prober.pool, prober.family.segments[member]
-    first, count = part.starts[partition], part.starts[partition + 1] - part.starts[partition]
-    beam = int(min(max(prober.effort.beam, pool.query.top.k), count))
-    walk = new_walk(pool.arena, count, beam)
-    walk.building, walk.first = False, first
-    walk.estimator, walk.entries = prober.estimator, part.entries
-    links, added = part.links[part.graph_starts[partition] * DEGREE :], 0
-    walk_graph(walk, links, count, count, beam)
-    pool.query.work += walk.visits * (part.entries.code_bytes + RANDOM_ACCESS_BYTES)
+def _admit_beam(prober: Prober, walk: Walk, links: Span[i32], segment: int) -> None:
+    pool, added = prober.pool, 0
     for i in range(walk.size):
         node = walk.nodes[i]
         while node != NO_LINK:
             pool.estimates[pool.size + added] = walk.distances[i]
-            pool.tags[added] = trailer_of(part.entries, first + node)[BLOCK]
+            pool.tags[added] = trailer_of(walk.entries, walk.first + node)[BLOCK]
             node, added = links[node * DEGREE + TWIN], added + 1
             if added == MOST_ADDED:
                 admit(pool, added, segment, prober.allowed[segment])
@@ -128,7 +133,32 @@ def _walk_partition(prober: Prober, member: int, partition: int) -> None:
 
 
 @step
-def _scan_partition(prober: Prober, member: int, partition: int, next_partition: int) -> None:
+def _walk_partition(prober: Prober, member: int, partition: int) -> int:
+    """Walk with wider beams until one is enough, and return how many entries it counts for."""
+    part, pool = prober.family.members[member], prober.pool
+    first, count = part.starts[partition], part.starts[partition + 1] - part.starts[partition]
+    links, wanted = part.links[part.graph_starts[partition] * DEGREE :], prober.beam
+    while True:
+        beam, admitted = int(min(wanted, count)), pool.admitted
+        walk = new_walk(pool.arena, count, beam)
+        walk.building, walk.first = False, first
+        walk.estimator, walk.entries = prober.estimator, part.entries
+        walk_graph(walk, links, count, count, beam)
+        pool.query.work += walk.visits * (part.entries.code_bytes + RANDOM_ACCESS_BYTES)
+        _admit_beam(prober, walk, links, prober.family.segments[member])
+        if beam == count or not prober.widens or _gives_up(prober):
+            break
+        measure_best(pool, pool.query.top.k)
+        useful = _BEAM_ENTRIES * min(beam, (pool.admitted - admitted) / prober.selectivity)
+        pressure = _pressure(useful, max(0.0, walk.distances[walk.size - 1]), 0.0, pool.bar)
+        if pressure > prober.effort.patience:
+            break
+        wanted *= max(_LEAST_WIDENING, min(prober.effort.patience / pressure, _MOST_WIDENING))
+    return min(count, _BEAM_ENTRIES * beam)
+
+
+@step
+def _scan_partition(prober: Prober, member: int, partition: int, next_partition: int) -> int:
     part, pool, segment = prober.family.members[member], prober.pool, prober.family.segments[member]
     first, last = part.starts[partition], part.starts[partition + 1]
     for start in range(first, last, MOST_ADDED):
@@ -137,23 +167,24 @@ def _scan_partition(prober: Prober, member: int, partition: int, next_partition:
         added = scan_entries(prober.estimator, part.entries, start, end, following, pool)
         admit(pool, added, segment, prober.allowed[segment])
     pool.query.work += (last - first) * (part.entries.code_bytes + TRAILER_BYTES)
+    return last - first
 
 
 @step
 def _search_partition(prober: Prober, partition: int, reach: float, next_partition: int) -> int:
-    """Add a partition's promising entries to the pool, and return how many it has in all."""
+    """Add a partition's promising entries to the pool, and return how many were searched."""
     family, count = prober.family, 0
     distance = max(0.0, reach - family.centroids.spreads[partition] / 2)
     set_partition(prober.estimator, distance, prober.effort.caution)
     for member in range(len(family.members)):
         part = family.members[member]
-        size = part.starts[partition + 1] - part.starts[partition]
-        if size and prober.allowed[family.segments[member]].count:
-            if len(part.links):
-                _walk_partition(prober, member, partition)
-            else:
-                _scan_partition(prober, member, partition, next_partition)
-        count += size
+        is_empty = part.starts[partition + 1] == part.starts[partition]
+        if is_empty or prober.allowed[family.segments[member]].count == 0:
+            continue
+        if len(part.links):
+            count += _walk_partition(prober, member, partition)
+        else:
+            count += _scan_partition(prober, member, partition, next_partition)
     return count
 
 
@@ -162,8 +193,7 @@ def _has_enough(prober: Prober, probed: int, scanned: float, reach: float, first
     bar = prober.pool.bar
     if prober.nprobes or bar == GONE:
         return probed >= prober.nprobes and bar < GONE
-    ratio = f64(reach) * reach / max(f64(bar) * max(first, bar), 1e-60)
-    return scanned * ratio * (ratio * ratio) * (ratio * ratio) > prober.effort.patience
+    return _pressure(scanned, reach, first, bar) > prober.effort.patience
 
 
 @step
@@ -172,8 +202,6 @@ def _start_queue(prober: Prober, probe: Probe) -> None:
     centroids = prober.family.centroids
     reaches = prober.reaches = to_distances(centroids, probe)
     nearest = place_of_least(reaches)
-    prober.nearest = reaches[nearest]
-    choose_effort(prober.lines, prober.family.bands, prober.nearest, prober.effort)
     part = prober.family.members[0]
     prefetch_start(blocks_from(part.entries, part.starts[nearest]))
     for i in range(0, len(reaches), 16):
@@ -190,32 +218,16 @@ def _refused_beyond_chance(pool: Pool, selectivity: float) -> float:
 
 
 @step
-def _deepen(prober: Prober, refused: float) -> bool:
-    """Raise the effort, since the hits lie beyond rows that the mask has taken away.
-
-    Say whether the last partition's estimates were too bold for the new effort.
-    """
-    family, lines, caution = prober.family, stack(f32, ALL_BANDS), prober.effort.caution
-    # A recall at some depth is a mean over near hits and far ones, but here only far ones are left.
-    miss = (1 - prober.recall) * max(_FAR_MISS_SHARE, prober.depth / (prober.depth + refused))
-    choose_lines(family.efforts, 1 - miss, prober.depth + refused, lines)
-    choose_effort(lines, family.bands, prober.nearest, prober.effort)
-    return prober.effort.caution > caution + _CAUTION_TOLERANCE
-
-
-@step
-def _probe(prober: Prober, query: Query, budget: float) -> None:
+def _probe(prober: Prober, query: Query) -> None:
     family, pool, queue, reaches = prober.family, prober.pool, prober.queue, prober.queued_reaches
     # Entries are counted as if there were as many rows as in calibration.
     weight = family.calibrated_rows / family.row_count
     at, queued, probed, scanned, first = 0, 1, 0, 0.0, reaches[0]
     next_round = _FIRST_ROUND * query.top.k / prober.selectivity
-    refused = 0.0
-    query.needs_scan = prober.effort.work > budget
-    while at < queued and not query.needs_scan:
+    while at < queued and not _gives_up(prober):
         partition, reach = queue[at], reaches[at]
         first = min(first, reach)
-        useful = scanned - weight * refused
+        useful = scanned - weight * _refused_beyond_chance(pool, prober.selectivity)
         if probed and _has_enough(prober, probed, useful, reach, first):
             break
         at += 1
@@ -223,17 +235,11 @@ def _probe(prober: Prober, query: Query, budget: float) -> None:
             wanted = MOST_WANTED if probed else _FIRST_WANTED
             at, queued = 0, take_smallest(prober.reaches, wanted, queue, reaches)
         count = _search_partition(prober, partition, reach, queue[at] if queued else partition)
-        refused = _refused_beyond_chance(pool, prober.selectivity)
-        if refused >= 1 and prober.recall and _deepen(prober, refused):
-            counted = pool.added, pool.admitted
-            _search_partition(prober, partition, reach, partition)
-            pool.added, pool.admitted = counted
         scanned += weight * count + _PARTITION_ENTRIES
         probed += 1
         if scanned >= next_round or 0 < prober.nprobes <= probed:
             measure_best(pool, query.top.k)
             next_round = 2 * scanned if pool.bar < GONE else scanned
-        query.needs_scan = query.work > 2 * budget or should_stop(prober.call)
     measure_best(pool, 0 if query.needs_scan else UNLIMITED)
 
 
@@ -241,17 +247,14 @@ def _probe(prober: Prober, query: Query, budget: float) -> None:
 def new_prober(arena: Arena, family: Family, columns: Span[Column], k: int) -> Prober:
     prober = take(arena, Prober, 1)[0]
     prober.family, prober.pool = family, new_pool(arena, family.space, columns, k)
-    prober.effort = take(arena, Effort, 1)[0]
     prober.estimator = new_estimator(arena, family.quantizer, family.space.width)
     prober.queue, prober.queued_reaches = take(arena, i32, MOST_TAKEN), take(arena, f32, MOST_TAKEN)
     return prober
 
 
 @step
-def probe_family(
-    arena: Arena, prober: Prober, queries: Span[Query], allowance: int, budget: float
-) -> None:
-    """Search for each query, unless it costs more than `budget`: then mark it for an exact scan."""
+def probe_family(arena: Arena, prober: Prober, queries: Span[Query], allowance: int) -> None:
+    """Search for each query, or mark it for an exact scan."""
     space, panel = prober.family.space, prober.family.centroids.panel
     together, size = min(_QUERIES_TOGETHER, len(queries)), 2 * space.width
     probes = new_probes(arena, together, space.width, len(panel.steps))
@@ -268,5 +271,5 @@ def probe_family(
                 _start_queue(prober, probes[i])
                 set_query(prober.estimator, rooms[i * size : i * size + space.width], probes[i])
                 restart_pool(prober.pool, query, allowance)
-                _probe(prober, query, budget)
+                _probe(prober, query)
                 arena.used = used
