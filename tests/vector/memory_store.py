@@ -94,10 +94,10 @@ class Store:
         bitmaps = [None if each.all() else pack_bitmap(each) for each in flags]
         return RowMask(bitmaps, [int(each.sum()) for each in flags])
 
-    def search(self, vectors, k, keys=None, call=None, **settings):
+    def search(self, vectors, k, keys=None, call=None, mask=None, **settings):
         """Return (keys, distances) for each vector, among the rows with `keys` if given."""
         queries = [Nearest(each, "v", **settings) for each in vectors]
-        found = vector.search_vectors(self, queries, k, self.mask(keys), call or Call())
+        found = vector.search_vectors(self, queries, k, mask or self.mask(keys), call or Call())
         spans = itertools.pairwise(found.offsets)
         return [(found.keys[start:end], found.scores[start:end]) for start, end in spans]
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from certa_core import vector
+from certa_core.vector import kept
 from certa_model.call import Call
 from certa_model.errors import Cancelled, InvalidArgument
 from certa_model.indexes import METRICS, VectorIndex
@@ -45,6 +46,48 @@ def test_bounds_never_lose_a_row(metric, scale, offset):
         [(alone_keys, alone_distances)] = store.search([query], 5, metric=metric)
         assert keys.tolist() == alone_keys.tolist()
         assert distances.tobytes() == alone_distances.tobytes()
+
+
+def is_kept(mask):
+    return any(len(each.rows) for each in mask.derived.values())
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize(("dimensions", "dtype"), [(1, np.float32), (45, np.float16), (700, float)])
+def test_kept_rows_give_what_a_scan_does(metric, dimensions, dtype):
+    rng, store = np.random.default_rng(0), Store()
+    for count in 2500, 400, 1:
+        rows = rng.integers(-2, 3, (count, dimensions)).astype(dtype)
+        store.add(rows, nulls=rng.random(count) < 0.1)
+    queries = rng.choice([-2, -1, 1, 3], (7, dimensions))
+    for allowed in None, np.arange(0, 2901, 10):
+        mask = store.mask(allowed)
+        for query in queries:
+            found = store.search([query], 10, mask=mask, metric=metric)
+            assert_same(found, store.brute_force([query], 10, allowed, metric))
+        assert is_kept(mask)
+        found = store.search(queries, 300, mask=mask, metric=metric)
+        assert_same(found, store.brute_force(queries, 300, allowed, metric))
+
+
+def test_rows_are_kept_for_only_so_many_masks():
+    store = Store()
+    store.add(np.ones((300, 2), np.float32))
+    masks = [store.mask() for _ in range(kept._MOST_MASKS + 2)]
+    for mask in masks:
+        for _ in range(kept._SCANS_BEFORE_KEEPING):
+            store.search([[1, 1]], 1, mask=mask)
+    assert list(map(is_kept, masks)) == [False] * 2 + [True] * kept._MOST_MASKS
+
+
+def test_a_search_that_gives_up_on_the_index_is_exact():
+    rng, store = np.random.default_rng(0), Store(VectorIndex("v", quantizer="none"))
+    store.add(rng.integers(-2, 3, (3000, 32)).astype(np.float32))
+    # A line of effort that promises to be cheap, and then never has enough.
+    store.segments[0].data.arrays["efforts"].reshape(-1, 3)[:] = 3, 60, 0
+    queries, mask = rng.integers(-2, 3, (40, 32)), store.mask()
+    assert_same(store.search(queries, 10, mask=mask), store.brute_force(queries, 10))
+    assert mask.derived  # so it did scan
 
 
 def test_every_float16_value_is_read_exactly():

@@ -104,6 +104,13 @@ def test_max_distance_cuts_the_list(large):
     assert 0.94 * counts[1] <= counts[0] <= counts[1] < 4000
 
 
+def test_a_short_radius_ends_a_search_for_many_hits_early(large):
+    queries = clustered(np.random.default_rng(1), 50, 64, clusters=400)
+    few, many = (large.search(queries, k, max_distance=80) for k in (10, 5000))
+    pairs = [(a.tolist(), b.tolist()) for (a, _), (b, _) in zip(few, many, strict=True)]
+    assert any(a for a, _ in pairs) and all(a == b for a, b in pairs if len(a) < 10)
+
+
 @pytest.mark.parametrize("dimensions", [1, 33, 4096, 8192])
 def test_any_width_works(dimensions):
     rng, store = np.random.default_rng(0), Store(VectorIndex("v", "l2", "pq", partition_size=16))

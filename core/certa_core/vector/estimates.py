@@ -6,7 +6,7 @@ from certa_core.native.bits import float_from_bits
 from certa_core.native.compiler import inline, step
 from certa_core.native.lanes import Lanes, convert, load, maximum, splat, store, total
 from certa_core.native.layout import Span, Struct, f32, i8, i32, u8, u16, u32
-from certa_core.native.memory import Arena, reinterpret, take
+from certa_core.native.memory import Arena, prefetch, reinterpret, take
 from certa_core.vector.entries import Entries, code_of, trailer_of
 from certa_core.vector.instructions import (
     dot_bytes,
@@ -105,10 +105,11 @@ def set_partition(estimator: Estimator, distance: float, caution: float) -> None
 
 
 @inline
-def _sum_look_ups(table: Span[u8], block: Span[u8], size: int) -> Lanes:
+def _sum_look_ups(table: Span[u8], block: Span[u8], size: int, coming: Span[u8]) -> Lanes:
     """The fast scan. A row of 64 bytes holds four code bytes of 16 entries."""
     both = odd = splat(0, u16, 32)
     for at in range(0, size, 64):
+        prefetch(coming, at)
         codes = load(block, at, 64)
         low = look_up(load(table, at, 64), codes & 15)
         high = look_up(load(table, size + at, 64), recast(recast(codes, u16) >> 4, u8) & 15)
@@ -121,32 +122,39 @@ def _sum_look_ups(table: Span[u8], block: Span[u8], size: int) -> Lanes:
 
 
 @inline
-def _sum_levels(levels: Span[i32], block: Span[u8], size: int) -> Lanes:
+def _sum_levels(levels: Span[i32], block: Span[u8], size: int, coming: Span[u8]) -> Lanes:
     even = odd = splat(0, i32, 16)
     for group in range(0, size >> 6, 2):
+        prefetch(coming, 64 * group)
+        prefetch(coming, 64 * group + 64)
         even = dot_bytes(even, load(block, 64 * group, 64), four_levels(levels, group))
         odd = dot_bytes(odd, load(block, 64 * group + 64, 64), four_levels(levels, group + 1))
     return convert(even + odd, f32)
 
 
 @inline
-def _sum_floats(point: Span[f32], block: Span[f32]) -> Lanes:
+def _sum_floats(point: Span[f32], block: Span[f32], coming: Span[u8]) -> Lanes:
     even = odd = splat(0, f32, 16)
     for i in range(0, len(point), 2):
+        prefetch(coming, 64 * i)
+        prefetch(coming, 64 * i + 64)
         even = multiply_add(load(block, 16 * i, 16), splat(point[i], f32, 16), even)
         odd = multiply_add(load(block, 16 * i + 16, 16), splat(point[i + 1], f32, 16), odd)
     return even + odd
 
 
 @inline
-def estimate_block(estimator: Estimator, block: Span[u8]) -> Lanes:
+def estimate_block(estimator: Estimator, block: Span[u8], coming: Span[u8]) -> Lanes:
+    """Meanwhile ask memory for a later block, a line at a time: a burst would stall the sums."""
     kind, size = estimator.quantizer.kind, BLOCK * estimator.quantizer.code_bytes
     if kind >= PQ:
-        sums = _sum_look_ups(estimator.levels, block, size)
+        sums = _sum_look_ups(estimator.levels, block, size, coming)
     elif kind == SQ:
-        sums = _sum_levels(reinterpret(estimator.levels, i32), block, size)
+        sums = _sum_levels(reinterpret(estimator.levels, i32), block, size, coming)
     else:
-        sums = _sum_floats(estimator.point, reinterpret(block, f32))
+        sums = _sum_floats(estimator.point, reinterpret(block, f32), coming)
+    prefetch(coming, size)
+    prefetch(coming, size + 64)
     factors = recast(load(block, size, 64), u32)
     offsets, scales = recast(factors & 0xFFFF0000, f32), recast(factors << 16, f32)
     return (sums * estimator.slope + estimator.lift) * scales + offsets + estimator.base

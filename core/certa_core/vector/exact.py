@@ -7,19 +7,19 @@ from certa_core.native.bits import low_bits, lowest_one
 from certa_core.native.compiler import inline, step
 from certa_core.native.deadline import should_stop
 from certa_core.native.lanes import blend, load, total
-from certa_core.native.layout import Span, f32, i32, i64
+from certa_core.native.layout import Span, f32, i64
 from certa_core.native.memory import Arena, prefetch, reinterpret, stack, take
-from certa_core.ranking import ROW_BITS
-from certa_core.vector.bounds import Bounds, new_bounds, offer_near_rows
+from certa_core.ranking import ROW_BITS, ROW_MASK
+from certa_core.vector.bounds import Rounded, offer_near_rows, round_rows
 from certa_core.vector.columns import Column, has_vector, prefetch_vector, stored_bytes
 from certa_core.vector.distances import COSINE, L2, Query, offer_row
 from certa_core.vector.instructions import multiply_add
 from certa_model.call import Call
 
 # Rounding a row to bytes costs about as much as measuring it this many times.
-_FEWEST_BOUNDED_QUERIES = 5
+_FEWEST_ROUNDED_QUERIES = 5
 # With fewer rows than this, rounding the queries does not pay.
-_FEWEST_BOUNDED_ROWS = 256
+FEWEST_ROUNDED_ROWS = 256
 # Rows are listed about this many at a time, between looks at the deadline.
 _LISTED_ROWS = 1024
 _LIST_ROOM = _LISTED_ROWS + 64
@@ -28,17 +28,22 @@ _BYTES_AHEAD = 4096
 _SLACK = 1e-4
 # What scanning a row costs beside its own bytes, as bytes read.
 SCANNED_ROW_BYTES = 256
+# A mask's rows may be kept (see `kept`) in this much, at a byte a coordinate and so many more.
+MOST_KEPT_BYTES, KEPT_ROW_BYTES = 8 << 20, 20
 
 
 @step
-def _list_rows(column: Column, allowed: Allowed, word: int, rows: Span[i32]) -> tuple[int, int]:
+def list_rows(
+    column: Column, segment: int, allowed: Allowed, word: int, addresses: Span[i64]
+) -> tuple[int, int]:
     """List allowed rows from a word of the mask on. Return how many, and the next word."""
     count, bitmap = 0, allowed.bitmap
     while count < _LISTED_ROWS and 64 * word < column.row_count:
         bits = bitmap[word] if len(bitmap) else low_bits(column.row_count - 64 * word)
         while bits:
-            rows[count] = 64 * word + lowest_one(bits)
-            count += has_vector(column, rows[count])
+            row = 64 * word + lowest_one(bits)
+            addresses[count] = segment << ROW_BITS | row
+            count += has_vector(column, row)
             bits &= bits - 1
         word += 1
     return count, word
@@ -73,20 +78,21 @@ def _is_too_far(query: Query, row: Span[f32], coming: Span[f32]) -> bool:
 
 
 @step
-def _offer_rows(queries: Span[Query], column: Column, first_address: int, rows: Span[i32]) -> None:
+def _offer_rows(queries: Span[Query], column: Column, addresses: Span[i64]) -> None:
     screened = column.item_bytes == 4 and column.dimensions >= 16
     ahead = 2 + _BYTES_AHEAD // (column.dimensions * column.item_bytes)
-    for row in rows[: min(ahead, len(rows))]:
-        prefetch_vector(column, row)
-    for i in range(len(rows)):
-        later = rows[min(i + ahead, len(rows) - 1)]
+    for address in addresses[: min(ahead, len(addresses))]:
+        prefetch_vector(column, address & ROW_MASK)
+    for i in range(len(addresses)):
+        row = addresses[i] & ROW_MASK
+        later = addresses[min(i + ahead, len(addresses) - 1)] & ROW_MASK
         if not screened:
             prefetch_vector(column, later)
-        stored = reinterpret(stored_bytes(column, rows[i]), f32)
+        stored = reinterpret(stored_bytes(column, row), f32)
         coming = reinterpret(stored_bytes(column, later), f32)
         for query in queries:
             if not (screened and _is_too_far(query, stored, coming)):
-                offer_row(query, column, first_address + rows[i], rows[i])
+                offer_row(query, column, addresses[i], row)
 
 
 @step
@@ -98,17 +104,16 @@ def scan_exactly(
     allowed: Span[Allowed],
     call: Call,
 ) -> None:
-    rows, used, row_count = stack(i32, _LIST_ROOM), arena.used, 0
-    for segment in segments:
-        row_count += allowed[segment].count
-    bounded = len(queries) >= _FEWEST_BOUNDED_QUERIES and row_count >= _FEWEST_BOUNDED_ROWS
-    bounds = new_bounds(arena, queries) if bounded else take(arena, Bounds, 1)[0]
+    addresses = stack(i64, _LIST_ROOM)
     for segment in segments:
         column, word = columns[segment], 0
         while 64 * word < column.row_count and not should_stop(call):
-            count, word = _list_rows(column, allowed[segment], word, rows)
-            if bounded:
-                offer_near_rows(bounds, column, segment << ROW_BITS, rows[:count])
+            count, word = list_rows(column, segment, allowed[segment], word, addresses)
+            if len(queries) >= _FEWEST_ROUNDED_QUERIES and count >= FEWEST_ROUNDED_ROWS:
+                used, rows = arena.used, take(arena, Rounded, 1)[0]
+                rows.metric, rows.addresses = queries[0].metric, addresses[:count]
+                round_rows(arena, rows, columns, column.dimensions)
+                offer_near_rows(arena, rows, columns, queries)
+                arena.used = used
             else:
-                _offer_rows(queries, column, segment << ROW_BITS, rows[:count])
-    arena.used = used
+                _offer_rows(queries, column, addresses[:count])

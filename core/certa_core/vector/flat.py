@@ -39,9 +39,7 @@ def scan_entries(
         coming, ahead = blocks, at + _BYTES_AHEAD
         if ahead >= length:
             coming, ahead = following, ahead - length
-        for line in range(ahead, ahead + size, CACHE_LINE_BYTES):
-            prefetch(coming, line)
-        lanes = estimate_block(estimator, blocks[at:])
+        lanes = estimate_block(estimator, blocks[at:], coming[min(ahead, len(coming)) :])
         passed = (lanes <= bar) & inside & low_bits(left)
         if passed:
             store(estimates, added, compress(lanes, passed))

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
+from numba import types
 
 from certa_core.native.bits import call_llvm
 from certa_core.native.compiler import has_cpu_feature, instruction
@@ -109,6 +110,16 @@ def dot_bytes(_typing: Any, sums: Any, small: Any, signed: Any) -> Any:
 def look_up(_typing: Any, tables: Any, places: Any) -> Any:
     """Look each 16 of 64 `places`, all below 16, up in their own 16 bytes of `tables`."""
     return tables(tables, places), _emit_look_up
+
+
+@instruction
+def has_wide_registers(_typing: Any) -> Any:
+    """Say whether a register holds a whole row of 64 bytes. Only one branch on it is compiled."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return context.get_constant(types.boolean, has_cpu_feature(context, "avx512bw"))
+
+    return types.boolean(), emit
 
 
 @instruction

@@ -13,6 +13,7 @@ from certa_core.native.layout import Span, Struct, f32, i8, i32, u8
 from certa_core.native.memory import Arena, reinterpret, take
 from certa_core.vector.instructions import (
     dot_bytes,
+    has_wide_registers,
     least,
     magnitude,
     multiply_add,
@@ -82,8 +83,8 @@ def place(panel: Panel, number: int, probe: Probe) -> None:
     """Make a probe that was rounded to `PANEL_LEVELS` a vector of the panel."""
     width = len(probe.levels)
     codes = panel.codes[(number & -BLOCK) * width + (number & (BLOCK - 1)) * 4 :]
-    for i in range(width):
-        codes[(i & -4) * BLOCK + (i & 3)] = probe.levels[i] + BIAS
+    for i in range(0, width, 4):
+        store(codes, i * BLOCK, recast(load(probe.levels, i, 4) + BIAS, u8))
     panel.steps[number] = probe.step
 
 
@@ -92,12 +93,16 @@ def four_levels(levels: Span[i32], group: int) -> Lanes:
     return recast(splat(levels[group], i32, 16), i8)
 
 
-@step
-def _keep(probe: Probe, panel: Panel, first: int, low: Lanes, high: Lanes) -> None:
-    for sums in (low, high):
-        steps = load(panel.steps, first, 16) * probe.step
-        store(probe.dots, first, convert(sums - probe.excess, f32) * steps)
-        first += BLOCK
+@inline
+def _keep(probe: Probe, panel: Panel, first: int, sums: Lanes) -> None:
+    steps = load(panel.steps, first, 16) * probe.step
+    store(probe.dots, first, convert(sums - probe.excess, f32) * steps)
+
+
+@inline
+def _keep_tile(probes: Span[Probe], panel: Panel, first: int, sums: tuple[Lanes, ...]) -> None:
+    for i in range(TILE):
+        _keep(probes[i], panel, first, sums[i])
 
 
 @step
@@ -113,38 +118,38 @@ def _multiply_one(panel: Panel, probe: Probe) -> None:
             b = dot_bytes(b, load(codes, at + size, 64), four)
             c = dot_bytes(c, load(codes, at + 2 * size, 64), four)
             d = dot_bytes(d, load(codes, at + 3 * size, 64), four)
-        _keep(probe, panel, first, a, b)
-        _keep(probe, panel, first + 2 * BLOCK, c, d)
+        sums = a, b, c, d
+        for i in range(4):
+            _keep(probe, panel, first + i * BLOCK, sums[i])
 
 
 @step
 def _multiply_tile(panel: Panel, probes: Span[Probe], first: int) -> None:
-    """Multiply four probes by two blocks."""
+    """Multiply four probes by as many blocks as leave the sums in registers: one or two."""
     a, b = reinterpret(probes[0].levels, i32), reinterpret(probes[1].levels, i32)
     c, d = reinterpret(probes[2].levels, i32), reinterpret(probes[3].levels, i32)
     codes = panel.codes[first * 4 * len(a) :]
     a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = splat(0, i32, 16)
     for group in range(len(a)):
-        low, high = load(codes, 64 * group, 64), load(codes, 64 * (group + len(a)), 64)
-        four = four_levels(a, group)
-        a0, a1 = dot_bytes(a0, low, four), dot_bytes(a1, high, four)
-        four = four_levels(b, group)
-        b0, b1 = dot_bytes(b0, low, four), dot_bytes(b1, high, four)
-        four = four_levels(c, group)
-        c0, c1 = dot_bytes(c0, low, four), dot_bytes(c1, high, four)
-        four = four_levels(d, group)
-        d0, d1 = dot_bytes(d0, low, four), dot_bytes(d1, high, four)
-    _keep(probes[0], panel, first, a0, a1)
-    _keep(probes[1], panel, first, b0, b1)
-    _keep(probes[2], panel, first, c0, c1)
-    _keep(probes[3], panel, first, d0, d1)
+        a4, b4 = four_levels(a, group), four_levels(b, group)
+        c4, d4 = four_levels(c, group), four_levels(d, group)
+        row = load(codes, 64 * group, 64)
+        a0, b0 = dot_bytes(a0, row, a4), dot_bytes(b0, row, b4)
+        c0, d0 = dot_bytes(c0, row, c4), dot_bytes(d0, row, d4)
+        if has_wide_registers():
+            row = load(codes, 64 * (group + len(a)), 64)
+            a1, b1 = dot_bytes(a1, row, a4), dot_bytes(b1, row, b4)
+            c1, d1 = dot_bytes(c1, row, c4), dot_bytes(d1, row, d4)
+    _keep_tile(probes, panel, first, (a0, b0, c0, d0))
+    if has_wide_registers():
+        _keep_tile(probes, panel, first + BLOCK, (a1, b1, c1, d1))
 
 
 @step
 def multiply(panel: Panel, probes: Span[Probe]) -> None:
     """Fill the `dots` of each probe. The panel is read once, a cached piece at a time."""
-    tiled = len(probes) & -TILE
-    for first in range(0, len(panel.steps) if tiled else 0, 2 * BLOCK):
+    tiled, stride = len(probes) & -TILE, 2 * BLOCK if has_wide_registers() else BLOCK
+    for first in range(0, len(panel.steps) if tiled else 0, stride):
         for i in range(0, tiled, TILE):
             _multiply_tile(panel, probes[i:], first)
     for i in range(tiled, len(probes)):

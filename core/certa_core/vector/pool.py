@@ -5,16 +5,16 @@ that is a hit lowers the bar that the others must pass.
 """
 
 from certa_core.masks import Allowed
-from certa_core.native.bits import bit_at, count_ones, shift_right
+from certa_core.native.bits import bit_at, shift_right
 from certa_core.native.compiler import inline, step
-from certa_core.native.lanes import compress, load, splat, store
+from certa_core.native.lanes import splat, store
 from certa_core.native.layout import Span, Struct, f32, i32, i64
 from certa_core.native.memory import Arena, prefetch, stack, take
 from certa_core.ranking import ROW_BITS, ROW_MASK
 from certa_core.vector.columns import Column, prefetch_vector
 from certa_core.vector.distances import Query, offer_row
 from certa_core.vector.entries import COPY_BITS
-from certa_core.vector.smallest import GONE, MOST_TAKEN, MOST_WANTED, ROW, take_smallest
+from certa_core.vector.smallest import GONE, LARGEST, MOST_TAKEN, MOST_WANTED, ROW, take_smallest
 from certa_core.vector.space import Space, kth_distance
 
 # A sub-index may add this many entries before it calls `admit`.
@@ -120,13 +120,11 @@ def _measure_rows(pool: Pool, addresses: Span[i64], estimates: Span[f32]) -> Non
 
 @inline
 def _drop_hopeless(pool: Pool) -> None:
-    estimates, addresses, kept, bar = pool.estimates, pool.addresses, 0, min(pool.bar, f32(3e38))
-    for first in range(0, pool.size, 8):
-        lanes, rows = load(estimates, first, 8), load(addresses, first, 8)
-        hopeful = lanes <= bar
-        store(estimates, kept, compress(lanes, hopeful))
-        store(addresses, kept, compress(rows, hopeful))
-        kept += count_ones(hopeful)
+    estimates, addresses, kept, bar = pool.estimates, pool.addresses, 0, min(pool.bar, LARGEST)
+    for i in range(pool.size):
+        estimate = estimates[i]
+        estimates[kept], addresses[kept] = estimate, addresses[i]
+        kept += estimate <= bar
     pool.size = kept
 
 
@@ -139,12 +137,14 @@ def measure_best(pool: Pool, wanted: int) -> None:
         store(estimates, pool.size, splat(GONE, f32, ROW))
         rows = estimates[: pool.size + -pool.size % ROW]
         count, fresh = take_smallest(rows, min(wanted, MOST_WANTED), places, taken), 0
+        taken_last = taken[max(0, count - 1)]
         for i in range(count):
             chosen[fresh], taken[fresh] = addresses[places[i]], taken[i]
             fresh += _is_new(pool, chosen[fresh])
         _measure_rows(pool, chosen[:fresh], taken)
         wanted -= fresh
-        _drop_hopeless(pool)
+        if wanted <= 0 or count == 0 or taken_last > pool.bar:
+            _drop_hopeless(pool)
 
 
 @step

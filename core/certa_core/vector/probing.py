@@ -8,7 +8,9 @@ partition's spread. Before each, the query works out its pressure to stop,
 So a query whose hits are much nearer than the next partition stops at once, and one that lies far
 from everything, with many partitions about as promising, goes on. Entries near the query that a
 mask refuses, beyond its share, do not count. A walk through a graph widens its beam by the same
-rule, with the beam's last node as the reach. Calibration finds the pressure that a recall takes.
+rule, with the beam's last node as both reaches.
+
+Calibration finds the pressure that a recall takes.
 """
 
 import math
@@ -53,6 +55,9 @@ _BEAM_ENTRIES = 16
 # A beam is widened by a factor within these.
 _LEAST_WIDENING, _MOST_WIDENING = 1.5, 4.0
 _CHANCE_DEVIATIONS = 2.5
+# Where a mask takes the nearest rows away, all hits lie about as far as the k-th, so estimates lose
+# more of them. This much more caution holds even that loss to half of the miss allowed.
+_REFUSAL_CAUTION = 0.8
 UNLIMITED = 1 << 60
 
 
@@ -84,6 +89,8 @@ class Family(Struct):
 class Prober(Struct):
     family: Family
     effort: Effort
+    # The effort's, or more once the mask has refused rows near the query in hand.
+    caution: float
     allowed: Span[Allowed]
     call: Call
     # Zero unless the caller fixes the number of partitions.
@@ -150,7 +157,8 @@ def _walk_partition(prober: Prober, member: int, partition: int) -> int:
             break
         measure_best(pool, pool.query.top.k)
         useful = _BEAM_ENTRIES * min(beam, (pool.admitted - admitted) / prober.selectivity)
-        pressure = _pressure(useful, max(0.0, walk.distances[walk.size - 1]), 0.0, pool.bar)
+        edge = max(0.0, walk.distances[walk.size - 1])
+        pressure = _pressure(useful, edge, edge, pool.bar)
         if pressure > prober.effort.patience:
             break
         wanted *= max(_LEAST_WIDENING, min(prober.effort.patience / pressure, _MOST_WIDENING))
@@ -175,7 +183,7 @@ def _search_partition(prober: Prober, partition: int, reach: float, next_partiti
     """Add a partition's promising entries to the pool, and return how many were searched."""
     family, count = prober.family, 0
     distance = max(0.0, reach - family.centroids.spreads[partition] / 2)
-    set_partition(prober.estimator, distance, prober.effort.caution)
+    set_partition(prober.estimator, distance, prober.caution)
     for member in range(len(family.members)):
         part = family.members[member]
         is_empty = part.starts[partition + 1] == part.starts[partition]
@@ -224,10 +232,11 @@ def _probe(prober: Prober, query: Query) -> None:
     weight = family.calibrated_rows / family.row_count
     at, queued, probed, scanned, first = 0, 1, 0, 0.0, reaches[0]
     next_round = _FIRST_ROUND * query.top.k / prober.selectivity
+    prober.caution, refused = prober.effort.caution, 0.0
     while at < queued and not _gives_up(prober):
         partition, reach = queue[at], reaches[at]
         first = min(first, reach)
-        useful = scanned - weight * _refused_beyond_chance(pool, prober.selectivity)
+        useful = scanned - weight * refused
         if probed and _has_enough(prober, probed, useful, reach, first):
             break
         at += 1
@@ -235,6 +244,12 @@ def _probe(prober: Prober, query: Query) -> None:
             wanted = MOST_WANTED if probed else _FIRST_WANTED
             at, queued = 0, take_smallest(prober.reaches, wanted, queue, reaches)
         count = _search_partition(prober, partition, reach, queue[at] if queued else partition)
+        refused = _refused_beyond_chance(pool, prober.selectivity)
+        if refused >= 1 and prober.caution == prober.effort.caution:
+            prober.caution += _REFUSAL_CAUTION
+            counted = pool.added, pool.admitted
+            _search_partition(prober, partition, reach, partition)
+            pool.added, pool.admitted = counted
         scanned += weight * count + _PARTITION_ENTRIES
         probed += 1
         if scanned >= next_round or 0 < prober.nprobes <= probed:

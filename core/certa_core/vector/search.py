@@ -16,7 +16,8 @@ from certa_core.masks import RowMask
 from certa_core.native.memory import with_arena
 from certa_core.ranking import Ranking, empty_ranking, finish_ranking
 from certa_core.snapshot import Snapshot
-from certa_core.vector.batch import Request, search_batch
+from certa_core.vector.batch import SCANNED, Request, search_batch
+from certa_core.vector.kept import NO_ROWS, Kept
 from certa_core.vector.lists import holds_number_lists, type_as_vectors
 from certa_core.vector.opened import OpenedVectors
 from certa_model.call import Call
@@ -65,13 +66,17 @@ def search_vectors(
         return finish_ranking(snapshot, empty_ranking(len(queries), 0))
     vectors = _stack(queries, opened.dimensions)
     arrays = empty_ranking(len(queries), k)
-    unfit = with_arena(
-        search_batch, opened.searchable, request, mask.table, vectors, k, call, *arrays
+    data, label = opened.searchable, (Kept, field, request.metric)
+    kept_rows = kept.rows if (kept := mask.derived.get(label)) else NO_ROWS
+    outcome = with_arena(
+        search_batch, data, request, mask.table, kept_rows, vectors, k, call, *arrays
     )
     call.check()
-    if unfit >= 0:
-        which = f"the vector of query {unfit}" if len(queries) > 1 else "the query vector"
-        if vectors.reshape(len(queries), -1)[unfit].any():
+    if outcome == SCANNED:
+        mask.derived.setdefault(label, Kept()).note_scan(data, request.metric, mask)
+    elif outcome >= 0:
+        which = f"the vector of query {outcome}" if len(queries) > 1 else "the query vector"
+        if vectors.reshape(len(queries), -1)[outcome].any():
             raise InvalidArgument(f"{which} has a value that is NaN or not finite in float32")
         raise InvalidArgument(f"{which} is all zeros, so it has no cosine distance to any row")
     return finish_ranking(snapshot, arrays)

@@ -14,12 +14,12 @@ ROW = 64
 GONE = f32(math.inf)
 MOST_WANTED = 40
 MOST_TAKEN = 128
-_LARGEST = f32(3e38)
+LARGEST = f32(3e38)
 
 
 @inline
 def _column_minima(values: Span[f32], minima: Span[f32]) -> None:
-    lowest = splat(_LARGEST, f32, ROW)
+    lowest = splat(LARGEST, f32, ROW)
     for first in range(0, len(values), ROW):
         lowest = minimum(load(values, first, ROW), lowest)
     store(minima, 0, lowest)
@@ -39,9 +39,9 @@ def place_of_least(values: Span[f32]) -> int:
 @step
 def _gather(values: Span[f32], minima: Span[f32], wanted: int, places: Span[i32]) -> int:
     """List the places of all values up to the wanted-th of the minima, so at least that many."""
-    columns, limit = load(minima, 0, ROW), -_LARGEST
+    columns, limit = load(minima, 0, ROW), -LARGEST
     for candidate in minima:
-        limit = max(limit, candidate if count_ones(columns < candidate) < wanted else -_LARGEST)
+        limit = max(limit, candidate if count_ones(columns < candidate) < wanted else -LARGEST)
     count = 0
     for first in range(0, len(values), ROW):
         within = load(values, first, ROW) <= limit

@@ -12,6 +12,7 @@ from certa_core.vector.batch import Request, Searchable, search_batch
 from certa_core.vector.columns import Column
 from certa_core.vector.distances import COSINE
 from certa_core.vector.effort import Effort
+from certa_core.vector.kept import NO_ROWS
 from certa_core.vector.probing import Family
 from certa_core.vector.space import Matrix, Rows, stored_vectors
 from certa_core.vector.workers import Workers
@@ -68,7 +69,8 @@ class Trials:
                 works=works[part],
             )
             offsets, _, _, distances = arrays = empty_ranking(len(queries[part]), k)
-            with_arena(search_batch, self._data, request, table, queries[part], k, call, *arrays)
+            given = self._data, request, table, NO_ROWS, queries[part], k, call
+            with_arena(search_batch, *given, *arrays)
             call.check()
             found[part][np.arange(k) < np.diff(offsets)[:, None]] = distances[: offsets[-1]]
 
