@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import batched
 from time import perf_counter
 from typing import Any
 
@@ -57,9 +58,9 @@ class Reads:
                 f"the limit is {limits.MAX_BATCH_QUERIES:,}"
             )
         queries: list[Query] = []
-        for start in range(0, len(messages), _QUERIES_BETWEEN_CHECKS):
+        for part in batched(messages[:], _QUERIES_BETWEEN_CHECKS, strict=False):
             call.check()
-            queries += map(decode_query, messages[start : start + _QUERIES_BETWEEN_CHECKS])
+            queries += map(decode_query, part)
         options = OPTIONS.decode(request.options)
         results = self._search(request.collection, queries, options, call)
         if _wants_arrow(request):

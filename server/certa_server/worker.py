@@ -4,7 +4,6 @@ import ctypes
 import gc
 import os
 import platform
-import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -51,9 +50,7 @@ class Worker:
         self._tally = tally
         self._credentials = tls_credentials(settings)
         self._gate = Gate(Keyring(settings.api_keys) if settings.api_keys else None, tally)
-        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
-        if settings.ray:
-            cores = _RUNNERS_ON_RAY
+        cores = _RUNNERS_ON_RAY if settings.ray else os.process_cpu_count()
         self._searches = Lane("searches at once", settings.max_searches, cores)
         self._stream_turns = Lane("streamed searches at once", MAX_SEARCH_STREAMS, cores)
         self._streams = Lane("open search streams", MAX_SEARCH_STREAMS)
@@ -189,6 +186,7 @@ def _engine_maker(settings: Settings) -> Callable[..., Engine]:
 
 
 def _grpc_options(settings: Settings) -> list[tuple[str, Any]]:
+    # `grpc.minimal_stack` would be quicker, but drops the limit on messages and connections' age.
     options = {
         "grpc.max_receive_message_length": limits.MAX_MESSAGE_BYTES,
         # Left on, a second server would take a share of this one's port without a word.

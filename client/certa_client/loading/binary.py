@@ -7,7 +7,6 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from certa_client.loading.context import BATCH_BYTES, COMPRESSIONS, Load, open_bytes, reading
 from certa_client.loading.values import vector_array
@@ -63,6 +62,8 @@ class VectorFiles:
 
 
 def _read_parquet(path: str) -> tuple[int, pa.RecordBatchReader]:
+    import pyarrow.parquet as pq
+
     with pq.ParquetFile(path) as file:
         schema, rows = file.schema_arrow, file.metadata.num_rows
         size = sum(file.metadata.row_group(n).total_byte_size for n in range(file.num_row_groups))

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import reduce
 from itertools import islice
 from tempfile import NamedTemporaryFile
+from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -13,10 +14,16 @@ import pyarrow.compute as pc
 
 from certa_client.display import counted
 from certa_client.loading.columns import folded
-from certa_client.loading.header import Row, connect, find_header, split_rows
+from certa_client.loading.header import Row, find_header, split_rows
 from certa_client.loading.text_file import TextFile
 from certa_model.errors import InvalidArgument, shown
 
+# One thread keeps few buffers, and reading a file must never download an extension.
+_SETTINGS: dict[str, Any] = {
+    "threads": 1,
+    "autoinstall_known_extensions": False,
+    "temp_directory": "",
+}
 _HEAD_LINES = 100
 # DuckDB keeps all that it has read until it meets its memory limit, yet needs one batch at once.
 _BATCH_ROWS = 2_048
@@ -31,31 +38,34 @@ _UNCLOSED = "a quoted field is not closed; pass --quote '' if quotes are plain t
 class DelimitedFile(TextFile):
     def _tables(self) -> Iterator[pa.Table]:
         # DuckDB reads a plain copy of the rows: it knows few compressions and no mixed line ends.
-        with NamedTemporaryFile("w", encoding="utf-8", prefix="certa-load-") as copy:
+        with (
+            NamedTemporaryFile("w", encoding="utf-8", prefix="certa-load-") as copy,
+            duckdb.connect(config=_SETTINGS) as connection,
+        ):
+            connection.execute("SET enable_progress_bar = false")
             with self._load.open_text(self.path) as text:
                 head = list(islice(text, (self._load.files.skip_rows or 0) + _HEAD_LINES))
-                self._read_header(head)
+                self._take_header(find_header(head, self._load, connection))
                 copy.writelines(head[self._header.last_line :])
                 shutil.copyfileobj(text, copy, 1 << 20)
             print(f"\n{_END}", file=copy, flush=True)
             has_ended = False
-            for batch in self._split(copy.name):
+            for batch in self._split(copy.name, connection):
                 has_ended = not batch[0][-1].is_valid
                 yield self._table(batch[:-1] if has_ended else batch)
         if not has_ended:
             raise self._refusal(_UNCLOSED)
 
-    def _read_header(self, head: list[str]) -> None:
-        self._header = find_header(head, self._load)
-        self.delimiter = self._header.delimiter
-        cells = [cell.strip() for cell in self._header.cells]
+    def _take_header(self, header: Row) -> None:
+        self._header, self.delimiter = header, header.delimiter
+        cells = [cell.strip() for cell in header.cells]
         is_known = not self._load.expected.folded_names.isdisjoint(map(folded, cells))
         # DuckDB sees no type in 007, and takes an empty name for a missing value.
-        is_row = cells[0].isdecimal() or (cells[0] and self._header.is_header is False)
+        is_row = cells[0].isdecimal() or (cells[0] and header.is_header is False)
         if is_row and not is_known and self._load.files.skip_rows is None:
             raise InvalidArgument(
-                f"{self.path}, line {self._header.first_line}: this looks like a row; add a line "
-                f"of column names, or pass --skip-rows {self._header.first_line - 1} if it is one"
+                f"{self.path}, line {header.first_line}: this looks like a row; add a line "
+                f"of column names, or pass --skip-rows {header.first_line - 1} if it is one"
             )
         # pandas leaves the index that it writes unnamed.
         cells[0] = cells[0] or "column_1"
@@ -63,32 +73,32 @@ class DelimitedFile(TextFile):
         names = self._load.expected.spell([cells[place] for place in named])
         self._places = dict(zip(names, named, strict=True))
 
-    def _split(self, copy: str) -> Iterator[pa.RecordBatch]:
+    def _split(self, copy: str, connection: duckdb.DuckDBPyConnection) -> Iterator[pa.RecordBatch]:
         done = 0
         for limit in _MEMORY_LIMITS_MIB:
             try:
-                with connect(memory_limit=f"{limit}MiB") as connection:
-                    rows = connection.read_csv(
-                        copy,
-                        columns={f"c{n}": "VARCHAR" for n in range(len(self._header.cells) + 1)},
-                        delimiter=self.delimiter,
-                        quotechar=self._load.files.quote,
-                        escapechar=self._load.files.quote,
-                        lineterminator=duckdb.CSVLineTerminator.LINE_FEED,
-                        auto_detect=False,
-                        header=False,
-                        hive_partitioning=False,
-                        max_line_size=_MAX_ROW_BYTES,
-                        buffer_size=_MAX_ROW_BYTES,
-                        # The parallel reader guesses where rows start, even within quotes.
-                        parallel=False,
-                        # Blank rows are short, and a spare column takes a delimiter at the end.
-                        null_padding=True,
-                        na_values=[_END],
-                    )
-                    for batch in islice(rows.to_arrow_reader(_BATCH_ROWS), done, None):
-                        done += 1
-                        yield batch
+                connection.execute(f"SET memory_limit = '{limit}MiB'")
+                rows = connection.read_csv(
+                    copy,
+                    columns={f"c{n}": "VARCHAR" for n in range(len(self._header.cells) + 1)},
+                    delimiter=self.delimiter,
+                    quotechar=self._load.files.quote,
+                    escapechar=self._load.files.quote,
+                    lineterminator=duckdb.CSVLineTerminator.LINE_FEED,
+                    auto_detect=False,
+                    header=False,
+                    hive_partitioning=False,
+                    max_line_size=_MAX_ROW_BYTES,
+                    buffer_size=_MAX_ROW_BYTES,
+                    # The parallel reader guesses where rows start, even within quotes.
+                    parallel=False,
+                    # Blank rows are short, and a spare column takes a delimiter at the end.
+                    null_padding=True,
+                    na_values=[_END],
+                )
+                for batch in islice(rows.to_arrow_reader(_BATCH_ROWS), done, None):
+                    done += 1
+                    yield batch
                 return
             except (duckdb.Error, OSError) as error:
                 fault = str(error)

@@ -11,7 +11,7 @@ from itertools import islice, takewhile
 from tempfile import NamedTemporaryFile
 from typing import NamedTuple
 
-import duckdb
+from duckdb import DuckDBPyConnection
 
 from certa_client.files import Files
 from certa_client.loading.columns import folded
@@ -47,14 +47,6 @@ class Row(NamedTuple):
         return any(map(str.strip, self.cells[1:]))
 
 
-def connect(**config: str) -> duckdb.DuckDBPyConnection:
-    # One thread keeps few buffers, and reading a file must never download an extension.
-    connection = duckdb.connect(
-        config={"threads": 1, "autoinstall_known_extensions": False, "temp_directory": "", **config}
-    )
-    return connection.execute("SET enable_progress_bar = false")
-
-
 def split_rows(
     lines: Iterable[str], skipped: int, delimiter: str, quote: str, strict: bool = False
 ) -> Iterator[Row]:
@@ -74,11 +66,11 @@ def split_rows(
         yield Row(cells, delimiter, first_line, last_line)
 
 
-def find_header(head: list[str], load: Load) -> Row:
+def find_header(head: list[str], load: Load, sniffer: DuckDBPyConnection) -> Row:
     """Return the header among a file's first lines. Whatever stands above it is a title."""
     known = load.expected.folded_names
     rows: list[Row] = []
-    for row in islice(_rows(head, load.files), _MAX_TITLE_ROWS):
+    for row in islice(_rows(head, load.files, sniffer), _MAX_TITLE_ROWS):
         if load.files.skip_rows is not None:
             return row
         # One name is too little to pass over a line that has it too.
@@ -115,11 +107,11 @@ def _title_or_column(rows: list[Row], known: set[str]) -> Row:
     )
 
 
-def _rows(head: list[str], files: Files) -> Iterator[Row]:
+def _rows(head: list[str], files: Files, sniffer: DuckDBPyConnection) -> Iterator[Row]:
     """Yield each row that is not blank, split as it would be if it were the header."""
     done = files.skip_rows or 0
     while done < len(head):
-        delimiter, is_header = _sniff("".join(head[done:]), files.quote)
+        delimiter, is_header = _sniff("".join(head[done:]), files.quote, sniffer)
         row = next(split_rows(head, done, files.delimiter or delimiter, files.quote))
         if len(row.cells) == 1:
             row = row._replace(delimiter=files.delimiter or _NO_DELIMITER)
@@ -128,10 +120,10 @@ def _rows(head: list[str], files: Files) -> Iterator[Row]:
         done = row.last_line
 
 
-def _sniff(text: str, quote: str) -> tuple[str, bool | None]:
+def _sniff(text: str, quote: str, sniffer: DuckDBPyConnection) -> tuple[str, bool | None]:
     # Quoted text says nothing of the delimiter, and a quote left open would hide it.
     text = re.sub(f"{quote}[^{quote}]*{quote}", "text", text) if quote else text
-    with NamedTemporaryFile("w", encoding="utf-8") as sample, connect() as sniffer:
+    with NamedTemporaryFile("w", encoding="utf-8") as sample:
         print(text[:_SAMPLE_CHARACTERS], file=sample, flush=True)
         [found] = sniffer.execute(_SNIFF, {"path": sample.name}).fetchall()
     delimiter, has_header, has_types = found

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from itertools import chain, islice
+from itertools import batched, chain, islice
 from tempfile import TemporaryFile
 from typing import Any
 
@@ -18,10 +18,8 @@ _DICTS_PER_TABLE = 2_048
 
 
 def tables_of_dicts(rows: Iterator[Any]) -> Iterator[pa.Table]:
-    first_number = 0
-    while part := list(islice(rows, _DICTS_PER_TABLE)):
-        yield table_of_rows(part, first_number)
-        first_number += len(part)
+    for number, part in enumerate(batched(rows, _DICTS_PER_TABLE, strict=False)):
+        yield table_of_rows(part, number * _DICTS_PER_TABLE)
 
 
 def read_batches(first: pa.RecordBatch, others: Iterable[Any]) -> pa.RecordBatchReader:

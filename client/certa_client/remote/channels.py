@@ -87,7 +87,7 @@ class Channels:
         if _grpc_process not in (None, os.getpid()):
             raise FailedPrecondition(
                 "this process was forked after its parent had used gRPC, which cannot work in it; "
-                'start processes with multiprocessing\'s "spawn", or fork before the first call'
+                "use multiprocessing's default start method, or fork before the first call"
             )
         _grpc_process = os.getpid()
         with self._lock:
