@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from certa_client.calls import OnProgress, Params, as_columns, as_filter, on_start, start_call
@@ -254,13 +254,14 @@ def _selection(select: Sequence[str] | None) -> list[str] | None:
 def _search_options(
     k: int, where: str | None, select: Sequence[str] | None, extras: Extras
 ) -> SearchOptions:
-    if not extras.keys() <= Extras.__optional_keys__:
-        name = min(extras.keys() - Extras.__optional_keys__)
-        known = ["k", "where", "select", "timeout", *Extras.__annotations__]
-        raise TypeError(unknown("search option", name, known))
-    given: dict[str, Any] = {name: value for name, value in extras.items() if value is not None}
-    predicate = as_filter(where, given.pop("params", None))
-    for name in ("highlight", "facets"):
-        if name in given:
-            given[name] = as_columns(name, given[name])
-    return SearchOptions(k, predicate, _selection(select), **given)
+    predicate = as_filter(where, extras.get("params"))
+    options = SearchOptions(k, predicate, select if type(select) is list else _selection(select))
+    given: Mapping[str, Any] = extras
+    for name, value in given.items():
+        if name not in Extras.__optional_keys__:
+            known = ["k", "where", "select", "timeout", *Extras.__annotations__]
+            raise TypeError(unknown("search option", name, known))
+        if value is not None and name != "params":
+            is_loose = name in ("highlight", "facets") and type(value) is not list
+            setattr(options, name, as_columns(name, value) if is_loose else value)
+    return options

@@ -180,6 +180,8 @@ class Hits:
         rows = self._results.rows
         if rows is None or not rows.num_columns:
             return None
+        if len(self._results.offsets) == 2:
+            return rows
         return rows.slice(self._results.offsets[self._number], len(self))
 
     def _details(self) -> Details:

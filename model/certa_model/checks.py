@@ -2,26 +2,29 @@
 
 from collections.abc import Collection
 from numbers import Integral, Real
+from types import NoneType
 
 from certa_model.errors import InvalidArgument, shown
 
+# The types are given as tuples, since writing a union makes one each time.
+
 
 def check_integer(name: str, value: object, lowest: int, highest: int) -> None:
-    if not isinstance(value, int | Integral) or not lowest <= int(value) <= highest:
+    if not isinstance(value, (int, Integral)) or not lowest <= int(value) <= highest:
         raise InvalidArgument(
             f"{name} must be an integer from {lowest:,} to {highest:,}, not {shown(value)}"
         )
 
 
 def check_number(name: str, value: object, lowest: float, highest: float) -> None:
-    if not isinstance(value, float | Real) or value < lowest or not value <= highest:
+    if not isinstance(value, (float, Real)) or value < lowest or not value <= highest:
         raise InvalidArgument(
             f"{name} must be a number from {lowest:g} to {highest:g}, not {shown(value)}"
         )
 
 
 def check_choice(name: str, value: object, choices: Collection[object]) -> None:
-    if not isinstance(value, str | Integral | None) or value not in choices:
+    if not isinstance(value, (str, int, NoneType, Integral)) or value not in choices:
         listed = ", ".join(map(repr, choices))
         raise InvalidArgument(f"{name} must be one of {listed}, not {shown(value)}")
 
@@ -40,7 +43,7 @@ def check_text(name: str, value: object, most_characters: int = 1_024) -> None:
 
 
 def check_list(name: str, value: object, most_items: int) -> None:
-    if not isinstance(value, list | tuple):
+    if not isinstance(value, (list, tuple)):
         raise InvalidArgument(f"{name} must be a list, not {shown(value)}")
     if len(value) > most_items:
         raise InvalidArgument(f"{name} has {len(value):,} items; the limit is {most_items:,}")

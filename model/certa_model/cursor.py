@@ -119,7 +119,7 @@ def _flatten(values: Any, texts: list[object], numbers: array[float]) -> None:
         elif kind in _FIELDS:
             texts.append(kind.__name__)
             _flatten(_FIELDS[kind](_as_sent(value, numbers)), texts, numbers)
-        elif isinstance(value, list | tuple):
+        elif isinstance(value, (list, tuple)):
             texts.append(len(value))
             _flatten(value, texts, numbers)
         elif isinstance(value, str):

@@ -83,9 +83,9 @@ def check_options(options: SearchOptions) -> None:
         raise InvalidArgument("descending needs a column to sort by; give sort=")
     if options.group_by is not None:
         check_text("group_by", options.group_by)
-    for name in ("total", "descending", "explain"):
-        if type(flag := getattr(options, name)) is not bool:
-            check_choice(name, flag, (False, True))
+    if not (type(options.total) is type(options.descending) is type(options.explain) is bool):
+        for name in ("total", "descending", "explain"):
+            check_choice(name, getattr(options, name), (False, True))
 
 
 def check_columns(name: str, columns: Sequence[str]) -> None:
@@ -110,7 +110,7 @@ def check_filter(where: Filter) -> dict[str, Any]:
         check_text("a parameter's name", name)
         if isinstance(value, np.ndarray):
             value = list(value) if value.ndim else value[()]
-        if isinstance(value, list | tuple):
+        if isinstance(value, (list, tuple)):
             check_list(f"parameter {shown(name)}", value, limits.MAX_FILTER_VALUES)
             plain[name] = [_parameter(name, item) for item in value]
         else:

@@ -41,19 +41,22 @@ class ColumnIndex:
         marks = marks[np.diff(marks, prepend=-len(pairs) - 1) > len(pairs) // (4 * PREFIXES)]
         prefixes = np.zeros(len(marks) * self._words, np.uint64)
         self._has_numbers = self.keys.type == pa.int64()
+        # The keys themselves, or where each starts and ends in the text.
+        numbers = np.frombuffer(self.keys.buffers()[1] or b"", np.uint8)
+        numbers = numbers[: 8 * (len(self.keys) + (not self._has_numbers))].view(np.int64)
+        text = np.frombuffer(b"" if self._has_numbers else self.keys.buffers()[2], np.uint8)
+        self._numbers, self._text = numbers.data, text.data
         arrays = {"starts": self.starts, "rows": self.rows, "marks": marks, "prefixes": prefixes}
-        self.sorted = Sorted(
-            **arrays, **self._key_arrays(), codes=self.codes, has_lists=column.is_list
-        )
+        spans = {"numbers" if self._has_numbers else "text_ends": numbers, "text": text}
+        self.sorted = Sorted(**arrays, **spans, codes=self.codes, has_lists=column.is_list)
         fill_prefixes(self.sorted, self._words)
         self.nbytes = sum(part.nbytes for part in (self.keys, self.codes, *arrays.values()))
 
     def key(self, code: int) -> Any:
         """Return one of `keys`, as an int or as bytes."""
-        index: Any = self.sorted
         if self._has_numbers:
-            return index.numbers.item(code)
-        return index.text[index.text_ends.item(code) : index.text_ends.item(code + 1)].tobytes()
+            return self._numbers[code]
+        return self._text[self._numbers[code] : self._numbers[code + 1]].tobytes()
 
     def select(self, bounds: Sequence[Any]) -> Bitmap:
         """Return the rows in some ranges, given as keys in the manner of `Ranges`."""
@@ -73,12 +76,6 @@ class ColumnIndex:
         )
         held += self, ends, text
         return _pack_condition(self.sorted.address, *ends.buffer_info(), *text.buffer_info(), True)
-
-    def _key_arrays(self) -> dict[str, NDArray[Any]]:
-        if self._has_numbers:
-            return {"numbers": self.keys.to_numpy()}
-        _, ends, text = self.keys.buffers()
-        return {"text_ends": np.frombuffer(ends, np.int64), "text": np.frombuffer(text, np.uint8)}
 
 
 def _distinct_keys(keys: pa.ChunkedArray) -> tuple[pa.Array, NDArray[Any]]:

@@ -32,8 +32,9 @@ def count_values(
     tallies = out[: with_arena(_count, table, matches.table, grain, out)]
     tallies.sort()
     keys, counts = [], []
-    for tally in tallies[:most].tolist():
-        place = out.item(room + (tally & ROW_MASK))
+    places = out.data
+    for tally in places[: min(most, len(tallies))]:
+        place = places[room + (tally & ROW_MASK)]
         key = indexes[place >> ROW_BITS].key(place & ROW_MASK)
         keys.append(key if grain == 1 else key // grain)
         counts.append(-(tally >> ROW_BITS))

@@ -56,7 +56,7 @@ def scan(
 def _text_matches(
     snapshot: Snapshot, query: TextQuery | None, where: Filter | None, call: Call, scored: bool
 ) -> Matches:
-    if isinstance(query, Nearest | Hybrid):
+    if isinstance(query, (Nearest, Hybrid)):
         raise InvalidArgument(f"count and scan take a text query, not {type(query).__name__}")
     mask = row_mask(snapshot, where, call)
     if query is None:

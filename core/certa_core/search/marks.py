@@ -3,8 +3,6 @@
 A word in ASCII is then its own term, in lower case, so a kernel can settle all but the others.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,6 +12,7 @@ from certa_core.native.lanes import load
 from certa_core.native.layout import Span, i32, i64, u8
 from certa_core.native.memory import Arena, prefetch, take, with_arena
 from certa_core.search.gather import Chunks, text_at
+from certa_core.text.analysis.analyzer import Analyzer
 from certa_core.text.analysis.characters import character_classes
 from certa_core.text.analysis.words import next_word
 from certa_model.results import Highlight
@@ -41,21 +40,20 @@ def find_marks(
     column: Span[Chunks],
     addresses: NDArray[np.int64],
     size: int,
-    terms: set[str],
-    terms_of: Callable[[list[str]], list[str]],
+    terms: bytes,
+    analyzer: Analyzer,
 ) -> tuple[list[Highlight], list[int]]:
     """Return each word with one of `terms` in some rows, and where each row's begin.
 
-    `size` is the bytes of their text.
+    `size` is the bytes of their text. Each term ends in a space.
     """
     places, others = np.empty(size, np.int64), np.empty(2 * size, np.uint8)
     firsts = np.empty(len(addresses) + 1, np.int64)
     arrays = column, addresses, character_classes(), places, firsts, others
-    if size := with_arena(_mark, f"{' '.join(terms)} ".encode(), *arrays):
-        words = list(set(str(others.data[:size], "utf-8").split()))
-        pairs = zip(words, terms_of(words), strict=True)
-        if spellings := [word for word, term in pairs if term in terms]:
-            with_arena(_mark, " ".join([*terms, *spellings, ""]).encode(), *arrays)
+    if size := with_arena(_mark, terms, *arrays):
+        wanted, words = set(terms.split()), set(others.data[:size].tobytes().split())
+        if spellings := [word for word in words if analyzer.stem(word).encode() in wanted]:
+            with_arena(_mark, b" ".join([terms, *spellings, b""]), *arrays)
     bounds = firsts.tolist()
     return list(map(_highlight_at, places[: bounds[-1]].tolist())), bounds
 

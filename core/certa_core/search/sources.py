@@ -18,7 +18,6 @@ from certa_core.snapshot import Snapshot
 from certa_core.text.query.strings import parsed
 from certa_model.call import Call
 from certa_model.cursor import Cursor, first_extent
-from certa_model.errors import Internal
 from certa_model.indexes import VectorIndex
 from certa_model.limits import MAX_HYBRID_LEGS
 from certa_model.options import SearchOptions
@@ -79,14 +78,8 @@ class Source:
             return [
                 Explanation(score, f"the {metric} distance in {query.field}") for score in scores
             ]
-        snapshot, explained = self.searcher.with_terms(self.snapshot, [query], self.call), []
-        for score, found in zip(
-            scores, explain_text(snapshot, query, addresses, self.call), strict=True
-        ):
-            if found is None:
-                raise Internal("a hit's stored text does not match the query; run `certa check`")
-            explained.append(Explanation(score, found.description, found.parts))
-        return explained
+        snapshot = self.searcher.with_terms(self.snapshot, [query], self.call)
+        return explain_text(snapshot, query, addresses, scores, self.call)
 
     @property
     def _extent(self) -> tuple[int, int]:

@@ -81,7 +81,7 @@ class Analyzer:
 
     def _line(self, text: str, prefix: bool, fuzzy: bool) -> str:
         words = _words(text)
-        stems = [self._quick_stem(word) or GAP for word in words]
+        stems = [self.stem(word) or GAP for word in words]
         if prefix and stems == [GAP]:
             return fold_accents(fold_case(words[0].decode()))
         if self.synonyms and not fuzzy:
@@ -89,7 +89,8 @@ class Analyzer:
             stems[:finished] = [self.synonyms.get(stem, stem) for stem in stems[:finished]]
         return " ".join(stems)
 
-    def _quick_stem(self, word: bytes) -> str:
+    def stem(self, word: bytes) -> str:
+        """Return a word's term before synonyms are joined, or "" if it is dropped."""
         is_short = len(word) <= _LONGEST_REMEMBERED_WORD_BYTES
         return self._remembered_stem(word) if is_short else self._stem_of_bytes(word)
 

@@ -71,6 +71,8 @@ class Plan(NamedTuple):
     shape: Leaf | Group
     nodes: Span[Node]
     leaves: list[Leaf]
+    # For each leaf, whether a match of it can make the query match.
+    positives: list[bool]
     # What `Node.field` indexes.
     columns: list[str]
     # Whether a match of any one of its positive leaves is a match of the whole.
@@ -212,5 +214,6 @@ def plan_of_shape(shape: Leaf | Group) -> Plan:
         return number
 
     place(shape, MUST, 1.0, True)
+    positives = [node["is_positive"] for node in nodes if node["kind"] == LEAF]
     table = Node.table([Node(**node) for node in nodes])
-    return Plan(shape, table, leaves, list(columns), _is_union(shape))
+    return Plan(shape, table, leaves, positives, list(columns), _is_union(shape))

@@ -47,14 +47,13 @@ class Prepared:
         clauses: list[WordQuery] = []
         shape = shape_of(query, clauses)
         known: dict[Hashable, Reader] = {}
-        readers = [_reader(snapshot, clause, known, call) for clause in clauses]
+        readers = [_readers(snapshot, clause, known, call) for clause in clauses]
         self.plan = plan_of_shape(shape)
         # Whether it is a Match, or the best of several, which a batch of any texts can share.
         self.is_flat = isinstance(query, WordQuery) and not _is_combined(query)
         # Whether it has a Bool with no clauses.
         self.is_hollow = without_blanks(shape, repeat(b"word"), []) != shape
-        is_uniform = len(set(readers)) == 1 and len(readers) == len(self.plan.leaves)
-        self.read: Reader = readers[0] if self.is_flat or is_uniform else partial(_each, readers)
+        self.read = _reader_of_fields(readers[0]) if self.is_flat else _reader_of_clauses(readers)
 
 
 class Analysed(NamedTuple):
@@ -134,24 +133,26 @@ def _is_combined(query: TextQuery) -> bool:
     return isinstance(query, MultiMatch) and bool(query.combined)
 
 
-def _reader(
+def _readers(
     snapshot: Snapshot, clause: WordQuery, known: dict[Hashable, Reader], call: Call
-) -> Reader:
+) -> list[Reader]:
+    """Return what reads a clause's text for each of its leaves. Those that read alike are one."""
     leaves = leaves_of(clause)
-    analyzers = tuple(_analyzer(snapshot, leaf, call) for leaf in leaves)
+    analyzers = [_analyzer(snapshot, leaf, call) for leaf in leaves]
     prefix, fuzzy = leaves[0].ends_in_prefix, leaves[0].fuzziness > 0
     readers: list[Reader] = [
-        partial(each.lines, prefix=prefix, fuzzy=fuzzy) if prefix or fuzzy else each.lines
+        known.setdefault((each, prefix, fuzzy), partial(each.lines, prefix=prefix, fuzzy=fuzzy))
+        if prefix or fuzzy
+        else each.lines
         for each in analyzers
     ]
     if not _is_combined(clause):
-        reader = readers[0] if len(readers) == 1 else partial(_by_field, readers)
-        return known.setdefault((analyzers, prefix, fuzzy), reader)
+        return readers
     if not all(other is analyzers[0] or other.analyses_as(analyzers[0]) for other in analyzers):
         raise InvalidArgument(
             "combined fields must have the same language, stop words and synonyms"
         )
-    return partial(_by_word, readers[0], len(leaves))
+    return [partial(_by_word, readers[0], len(leaves))]
 
 
 def _analyzer(snapshot: Snapshot, leaf: Leaf, call: Call) -> Analyzer:
@@ -165,12 +166,24 @@ def _analyzer(snapshot: Snapshot, leaf: Leaf, call: Call) -> Analyzer:
     return analyzer
 
 
-def _each(readers: Sequence[Reader], texts: Sequence[str]) -> bytes:
-    return _LINE_END.join([read([text]) for read, text in zip(readers, texts, strict=True)])
+def _reader_of_fields(readers: Sequence[Reader]) -> Reader:
+    """Read any number of texts, for each field in turn."""
+    if len(readers) == 1:
+        return readers[0]
+    if len(set(readers)) == 1:
+        return lambda texts: _LINE_END.join([readers[0](texts)] * len(readers))
+    return lambda texts: _LINE_END.join([read(texts) for read in readers])
 
 
-def _by_field(readers: Sequence[Reader], texts: Sequence[str]) -> bytes:
-    return _LINE_END.join([read(texts) for read in readers])
+def _reader_of_clauses(readers: Sequence[Sequence[Reader]]) -> Reader:
+    """Read a text for each clause."""
+    every = [(number, read) for number, own in enumerate(readers) for read in own]
+    if len({read for _, read in every}) != 1:
+        return lambda texts: _LINE_END.join([read([texts[number]]) for number, read in every])
+    read = every[0][1]
+    if len(every) == len(readers):
+        return read
+    return lambda texts: read([texts[number] for number, _ in every])
 
 
 def _by_word(read: Reader, field_count: int, texts: Sequence[str]) -> bytes:
