@@ -15,6 +15,7 @@ from click.testing import CliRunner
 from certa_client import Nearest, TextIndex, VectorIndex, connect
 from certa_client.cli import main
 from certa_client.loadtest import clients
+from certa_client.loadtest.tables import legend
 from certa_model.errors import ResourceExhausted
 from tests.programs import program
 
@@ -81,6 +82,7 @@ def test_a_comparison_runs_abba_and_its_census_counts_the_timed_queries(run, ser
     assert result.exit_code == 0
     assert [block["variant"] for block in report["blocks"]] == list("ABBA")
     for name, batch, k in [("A", 1, 10), ("B", 3, 5)]:
+        assert legend(report)[name] == f"{server.target}, k {k}, batch {batch}"
         variant = report["variants"][name]
         queries, census = variant["calls"] * batch, variant["certificate"]
         assert variant["errors"] == 0 < queries

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from certa_client.loadtest.summary import Json
-from certa_client.loadtest.tables import number, result_tables, settings_table, verdict
+from certa_client.loadtest.tables import legend, number, result_tables, settings_table, verdict
 
 Point = tuple[float, float]
 Tick = tuple[float, str]
@@ -37,6 +37,7 @@ def render_page(report: Json) -> str:
     return templates.get_template("page.html").render(
         report=report,
         verdict=verdict(report),
+        legend=legend(report),
         plots=[plot for plot in plots if plot],
         tables=[*result_tables(report), settings_table(report)],
         width=_WIDTH,

@@ -33,6 +33,16 @@ def settings_table(report: Json) -> Table:
     return Table("Settings", ["", *report["variants"]], rows, text_columns=3)
 
 
+def legend(report: Json) -> dict[str, str]:
+    """Describe each variant by its target, and by the settings in which it differs."""
+    parts = {name: [variant["settings"]["target"]] for name, variant in report["variants"].items()}
+    for setting, *values in settings_table(report).rows:
+        if len(set(values)) > 1 and setting not in ("target", "metrics"):
+            for own, value in zip(parts.values(), values, strict=True):
+                own.append(f"no {setting}" if value == "-" else f"{setting} {value}")
+    return {name: ", ".join(own) for name, own in parts.items()}
+
+
 def verdict(report: Json) -> str:
     """Say in a sentence or two what the test found."""
     variants = report["variants"]
