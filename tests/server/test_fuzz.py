@@ -1,6 +1,5 @@
 """Seeded nonsense gets answers and refusals, never an internal error or a crash."""
 
-import base64
 import os
 import random
 import zlib
@@ -212,11 +211,10 @@ def test_cursors_that_are_damaged_or_made_up(target, seed):
     nearest = Nearest([0, 0], "spot")
     answered = 0
     for query in ["red kite", nearest, Hybrid(["red kite", nearest]), None] * 60:
-        data = base64.urlsafe_b64decode(birds.search(query, k=1).cursor + "==")
+        data = bytes.fromhex(birds.search(query, k=1).cursor)
         # A checksum stops accidents only, so what lies behind it must be safe as well.
         key = rng.choice([b"", b"", b"", b"9" * 30, b".5", b"\n"])
         body = mutate(rng, data[:-4]) if not key else data[:-4] + key
         for cursor in (mutate(rng, data), body + zlib.crc32(body).to_bytes(4)):
-            after = base64.urlsafe_b64encode(cursor).decode()
-            answered += is_fair(birds.search, query, k=1, after=after)
+            answered += is_fair(birds.search, query, k=1, after=cursor.hex())
     assert answered > 5
