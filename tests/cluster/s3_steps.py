@@ -481,8 +481,9 @@ def test_two_servers_share_a_bucket(url, tmp_path):
             assert found(reader.collection("docs"), f"k{key}") == [key]
 
 
-def test_a_folder_never_imports_the_s3_library(tmp_path):
+def test_a_folder_imports_neither_extra(tmp_path):
     code = (
-        "import sys, certa_client as c; c.connect(sys.argv[1]); assert 'obstore' not in sys.modules"
+        "import sys, certa_client, certa_server.server; certa_client.connect(sys.argv[1]); "
+        "assert not {'obstore', 'ray'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", code, tmp_path], check=True)

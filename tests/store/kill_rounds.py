@@ -21,11 +21,12 @@ from pathlib import Path
 import pyarrow as pa
 
 from certa_client import Match, TextIndex, VectorIndex, connect
-from certa_core.store import collection, sweep, upkeep
+from certa_core.store import collection, rowfile, sweep, upkeep
 from certa_model import limits
 from tests.store.support import assert_sound, contents, do_chores, engine_of, files_in
 
 KEYS = range(3_000)
+STRETCH = 40
 SCHEMA = pa.schema({"id": pa.int64(), "text": pa.string(), "vector": pa.list_(pa.float32(), 2)})
 
 
@@ -34,6 +35,12 @@ def planned(seed, number, rows):
     rng = random.Random(f"{seed}/{number}")
     keys = rng.sample(KEYS, rng.choice([1, 1, 1, 3, 20, 200, 1_500]))
     method = rng.choice(["upsert", "upsert", "update", "delete"])
+    # Every other stretch of writes only appends, so that merges keep files.
+    if number // STRETCH % 2:
+        first = max([len(KEYS), *rows]) + 1
+        method, keys = "upsert", range(first, first + min(len(keys), 50))
+    elif method == "delete":
+        keys += [key for key in rows if key not in KEYS]
     text = f"all write{number} " + "padding " * 25
     if method == "delete":
         gone = set(keys)
@@ -91,6 +98,7 @@ def run(folder, rounds, seed):
     # Sweeps then run often and have something to remove, so that kills fall on them too.
     limits.CURSOR_SECONDS, upkeep._CHORES_SECONDS = 1, 0.02
     collection._RETENTION_MARGIN_SECONDS = sweep._MARGIN_SECONDS = 0
+    rowfile._MOST_BATCH_ROWS, rowfile.BLOCK_BYTES = 64, 4_096
     with connect(folder) as db:
         engine_of(db).warm_up()
         indexes = [TextIndex("text"), VectorIndex("vector")]
@@ -111,6 +119,9 @@ def run(folder, rounds, seed):
                 rows, number = planned(seed, number, rows)[2], number + 1
                 assert stored == rows, f"write {number - 1} of seed {seed} is lost or half there"
                 tally["fell between a commit and its answer"] += 1
+            segments = engine_of(db)._database.collection("docs").snapshot().manifest.segments
+            tally["left a kept file"] += any(segment.rows.earlier for segment in segments)
+            tally["left inline rows"] += any(segment.rows.inline for segment in segments)
             assert docs.search(Match("all", "text"), k=10_000).keys.tolist() == sorted(rows)
     limits.CURSOR_SECONDS = -1
     with connect(folder, background_merges=False) as db:
