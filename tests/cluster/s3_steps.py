@@ -5,9 +5,11 @@ import os
 import re
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, nullcontext
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
@@ -171,6 +173,25 @@ def test_a_connection_that_the_store_closed_after_a_refusal_fails_no_request(mac
     storage.create("taken", b"first")
     with storage.lock("any", Call()), ThreadPoolExecutor(3) as pool:
         list(pool.map(ask, range(30)))
+
+
+def test_a_request_that_is_never_answered_is_sent_again(url, tmp_path, monkeypatch):
+    requests = count()
+
+    class LosingTheFirst(BaseHTTPRequestHandler):
+        def do_GET(self):
+            if next(requests) == 0:
+                self.rfile.read()
+            else:
+                self.send_error(404)
+
+    monkeypatch.setattr(bucket, "_SILENCE_SECONDS", 9)
+    with ThreadingHTTPServer(("127.0.0.1", 0), LosingTheFirst) as store:
+        threading.Thread(target=store.serve_forever, daemon=True).start()
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{store.server_port}")
+        with pytest.raises(FileNotFoundError):
+            Bucket(url, tmp_path, 0, 0).read("any")
+        store.shutdown()
 
 
 def test_with_no_leases_at_all_every_acknowledged_write_still_counts(machine, url, monkeypatch):

@@ -42,6 +42,8 @@ _LEASE_SECONDS = 15.0
 _LONGEST_LEASE_PAUSE_SECONDS = 0.05
 _RETRY_PAUSES_SECONDS = (0, 0.01, 0.05, 0.2, 0.6)
 _SILENCE_SECONDS = 30
+# A request that meets a connection as it closes is now and then lost, with no error.
+_SILENT_TRIES = 3
 _LONGEST_TRANSFER_SECONDS = 6 * 3_600
 # The library counts the time spent sending as silence, and sends up to 60 MiB of a file at once.
 _UPLOAD_SILENCE_SECONDS = 600
@@ -84,7 +86,7 @@ class Bucket:
         self._cache = DiskCache(self._local, cache_bytes)
         self._guard = threading.Lock()
         # Small requests are retried by `_request`. The library can resume a transfer part way.
-        self._store = _connect(url, _SILENCE_SECONDS, _SILENCE_SECONDS, retries=0)
+        self._store = _connect(url, _SILENCE_SECONDS / _SILENT_TRIES, _SILENCE_SECONDS, retries=0)
         self._downloads = _connect(url, _LONGEST_TRANSFER_SECONDS, _SILENCE_SECONDS, retries=5)
         self._uploads = _connect(url, _LONGEST_TRANSFER_SECONDS, _UPLOAD_SILENCE_SECONDS, retries=5)
 
