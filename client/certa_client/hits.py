@@ -38,20 +38,19 @@ class Hits:
 
     @property
     def keys(self) -> NDArray[Any]:
-        results, number = self._results, self._number
-        return results.keys[results.offsets[number] : results.offsets[number + 1]]
+        return self._own(self._results.keys)
 
     @property
     def scores(self) -> NDArray[np.float32]:
         if isinstance(self._query, Nearest):
             raise AttributeError("the hits of a Nearest query have `distances`, not `scores`")
-        return self._values()
+        return self._own(self._results.scores)
 
     @property
     def distances(self) -> NDArray[np.float32]:
         if not isinstance(self._query, Nearest):
             raise AttributeError("only the hits of a Nearest query have `distances`; use `scores`")
-        return self._values()
+        return self._own(self._results.scores)
 
     @property
     def certificate(self) -> Certificate:
@@ -119,7 +118,7 @@ class Hits:
         }
         if (rows := self._rows()) is not None:
             columns.update(zip(rows.column_names, rows.columns, strict=True))
-        columns[self._value_column()] = pa.array(self._values())
+        columns[self._value_column()] = pa.array(self._own(results.scores))
         return pa.table(columns)
 
     def to_pandas(self) -> Any:
@@ -143,7 +142,8 @@ class Hits:
         rows = self._rows()
         selected = [{}] * len(self) if rows is None else as_dicts(rows)
         key_column, value_column = self._results.key_column, self._value_column()
-        hits = zip(self.keys.tolist(), selected, self._values().tolist(), strict=True)
+        values = self._own(self._results.scores)
+        hits = zip(self.keys.tolist(), selected, values.tolist(), strict=True)
         return [{key_column: key, **row, value_column: value} for key, row, value in hits]
 
     def __len__(self) -> int:
@@ -169,9 +169,10 @@ class Hits:
     def _cells(self, most: int) -> list[dict[str, Any]]:
         return marked_rows(self.to_list()[:most], self.highlights)
 
-    def _values(self) -> NDArray[np.float32]:
-        results, number = self._results, self._number
-        return results.scores[results.offsets[number] : results.offsets[number + 1]]
+    def _own(self, column: NDArray[Any]) -> NDArray[Any]:
+        """Return this query's part of an array that has the whole batch's hits."""
+        offsets, number = self._results.offsets, self._number
+        return column if len(offsets) == 2 else column[offsets[number] : offsets[number + 1]]
 
     def _value_column(self) -> str:
         return "_distance" if isinstance(self._query, Nearest) else "_score"
@@ -180,9 +181,8 @@ class Hits:
         rows = self._results.rows
         if rows is None or not rows.num_columns:
             return None
-        if len(self._results.offsets) == 2:
-            return rows
-        return rows.slice(self._results.offsets[self._number], len(self))
+        offsets = self._results.offsets
+        return rows if len(offsets) == 2 else rows.slice(offsets[self._number], len(self))
 
     def _details(self) -> Details:
         details = self._results.details

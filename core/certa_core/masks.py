@@ -1,7 +1,7 @@
 """Sets of rows, as a bitmap per segment."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,14 +48,3 @@ class RowMask:
             self.table += (
                 pack(0, 0, count) if bits is None else pack(address_of(bits), len(bits), count)
             )
-
-    def counted(self) -> Self:
-        """Take the counts that a kernel has written to `table`."""
-        self.counts = [count for _, _, count in Allowed.packer.iter_unpack(self.table)]
-        return self
-
-
-def blank_mask(row_counts: Sequence[int]) -> RowMask:
-    """Return a mask of no rows, for a kernel to fill."""
-    bitmaps = [np.zeros((count + 63) >> 6, np.uint64) for count in row_counts]
-    return RowMask(bitmaps, [0] * len(bitmaps))

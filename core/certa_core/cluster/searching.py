@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -107,7 +106,7 @@ class _SpreadMatches(TextMatches):
             snapshot, mask, call, function, statistics, query
         )
 
-    @cached_property
+    @property
     def mask(self) -> RowMask:
         found: dict[int, tuple[Bitmap | None, int]] = {}
         for numbers, (bitmaps, counts) in self._ask(work.mask_matches, self._allowed):
@@ -116,8 +115,6 @@ class _SpreadMatches(TextMatches):
         return RowMask([bitmap for bitmap, _ in ordered], [count for _, count in ordered])
 
     def count(self) -> int:
-        if "mask" in vars(self):
-            return Matches.count(self)
         return sum(count for _, count in self._ask(work.count_matches, self._allowed))
 
     def scores_at(self, addresses: NDArray[np.int64]) -> NDArray[np.float32]:

@@ -23,37 +23,38 @@ class ColumnIndex:
     def __init__(self, segment: Segment, column: Column) -> None:
         self._words = -(-segment.row_count // 64)
         keys, rows = column.entries(segment)
-        self.keys, codes = _distinct_keys(keys)
-        # Per row, the place of its value in `keys`, or their count for a null. Empty for lists.
-        self.codes = np.full(0 if column.is_list else segment.row_count, len(self.keys), np.int32)
+        distinct, codes = _distinct_keys(keys)
+        self.key_count = len(distinct)
+        # Per row, the place of its key among them, or their count for a null. Empty for lists.
+        self.codes = np.full(0 if column.is_list else segment.row_count, self.key_count, np.int32)
         if not column.is_list:
             self.codes[rows] = codes
             codes, rows = self.codes, np.arange(segment.row_count)
         pairs = np.sort(codes.astype(np.int64) << 32 | rows)
         pairs = pairs[np.diff(pairs, prepend=-1) > 0]
         self.rows = pairs.astype(np.int32)
-        self.starts = np.zeros(len(self.keys) + 2, np.int32)
-        self.starts[1:] = np.bincount(pairs >> 32, minlength=len(self.keys) + 1).cumsum()
+        self.starts = np.zeros(self.key_count + 2, np.int32)
+        self.starts[1:] = np.bincount(pairs >> 32, minlength=self.key_count + 1).cumsum()
         # A mark at the start of a value needs no correction, which settles a column of few values.
         spaced = np.linspace(0, len(pairs), PREFIXES + 1).astype(np.int32)
         around = np.searchsorted(self.starts, spaced)
         marks = np.unique(self.starts[np.concatenate([around, np.maximum(around - 1, 0)])])
         marks = marks[np.diff(marks, prepend=-len(pairs) - 1) > len(pairs) // (4 * PREFIXES)]
         prefixes = np.zeros(len(marks) * self._words, np.uint64)
-        self._has_numbers = self.keys.type == pa.int64()
+        self._has_numbers = distinct.type == pa.int64()
         # The keys themselves, or where each starts and ends in the text.
-        numbers = np.frombuffer(self.keys.buffers()[1] or b"", np.uint8)
-        numbers = numbers[: 8 * (len(self.keys) + (not self._has_numbers))].view(np.int64)
-        text = np.frombuffer(b"" if self._has_numbers else self.keys.buffers()[2], np.uint8)
+        numbers = np.frombuffer(distinct.buffers()[1] or b"", np.uint8)
+        numbers = numbers[: 8 * (self.key_count + (not self._has_numbers))].view(np.int64)
+        text = np.frombuffer(b"" if self._has_numbers else distinct.buffers()[2], np.uint8)
         self._numbers, self._text = numbers.data, text.data
         arrays = {"starts": self.starts, "rows": self.rows, "marks": marks, "prefixes": prefixes}
         spans = {"numbers" if self._has_numbers else "text_ends": numbers, "text": text}
         self.sorted = Sorted(**arrays, **spans, codes=self.codes, has_lists=column.is_list)
         fill_prefixes(self.sorted, self._words)
-        self.nbytes = sum(part.nbytes for part in (self.keys, self.codes, *arrays.values()))
+        self.nbytes = sum(part.nbytes for part in (distinct, self.codes, *arrays.values()))
 
     def key(self, code: int) -> Any:
-        """Return one of `keys`, as an int or as bytes."""
+        """Return one of the distinct keys, as an int or as bytes."""
         if self._has_numbers:
             return self._numbers[code]
         return self._text[self._numbers[code] : self._numbers[code + 1]].tobytes()

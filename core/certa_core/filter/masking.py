@@ -1,8 +1,7 @@
 """Turns a filter into the RowMask of a snapshot, reusing what earlier requests worked out."""
 
 import time
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from certa_core.bitmaps import count_bits
 from certa_core.filter.cache import BoundedCache
@@ -49,8 +48,7 @@ class _Known:
         self.masks: BoundedCache[RowMask] = BoundedCache(limits.FILTER_BITMAP_BYTES)
 
 
-@dataclass(slots=True)
-class Tested:
+class Tested(NamedTuple):
     """The live rows that pass some conditions, which a kernel tests for itself."""
 
     table: Span[Allowed]
@@ -79,7 +77,7 @@ def allowed_rows(snapshot: Snapshot, where: Filter, call: Call, needs_mask: bool
     if (mask := known.masks.get(key)) is not None:
         return mask
     template, lifted = known.by_stencil.get(stencil(sql)) or _read_shape(snapshot, known, sql)
-    predicate = template(([lifted.read(sql[place]) for place in lifted.places], params))
+    predicate = template([*map(lifted.read, map(sql.__getitem__, lifted.places)), params])
     is_repeated = _is_repeated(key)
     if not (needs_mask or is_repeated) and (tested := _as_tests(snapshot, predicate)):
         return tested
@@ -117,7 +115,7 @@ def _as_tests(snapshot: Snapshot, predicate: Predicate) -> Tested | None:
             if (index := indexes.worthwhile_index(segment, column)) is None:
                 return None
             conditions += index.condition(column.scale.stored(bounds), held)
-    return Tested(snapshot.live.table, conditions, held)
+    return tuple.__new__(Tested, (snapshot.live.table, conditions, held))
 
 
 def _read_shape(snapshot: Snapshot, known: _Known, sql: str) -> tuple[Template, Lifted]:

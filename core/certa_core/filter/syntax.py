@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 from itertools import pairwise
+from operator import itemgetter
 from typing import Any
 
 import pyarrow as pa
@@ -20,8 +21,8 @@ from certa_core.filter.predicates import AllOf, AnyOf, Others, Predicate, join
 from certa_model.errors import InvalidArgument, shown, unknown
 
 type Node = Any
-# The literals in order, and the parameters by name.
-type Values = tuple[Sequence[Any], Mapping[str, Any]]
+# The literals in order, and last a mapping of the parameters.
+type Values = Sequence[Any]
 type Template = Callable[[Values], Predicate]
 type Operand = Callable[[Values], Any]
 
@@ -218,11 +219,10 @@ class _Reader:
             node = node.this
         match node:
             case exp.Literal(is_string=True):
-                slot = int(node.this)
-                return lambda values: values[0][slot]
+                return itemgetter(int(node.this))
             case exp.Placeholder() if node.this:
                 name = str(node.this)
-                return lambda values: _parameter(values[1], name)
+                return lambda values: _parameter(values[-1], name)
             case exp.Null() | exp.Boolean():
                 constant = node.this if isinstance(node, exp.Boolean) else None
                 return lambda _: constant

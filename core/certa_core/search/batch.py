@@ -1,6 +1,7 @@
 """Answers a batch of queries, in one call to the kernels where nothing else is asked for."""
 
 from collections.abc import Sequence
+from types import NoneType
 from typing import Any
 
 from certa_core.filter.masking import AllowedRows, allowed_rows, row_mask
@@ -24,7 +25,6 @@ from certa_model.queries import Bool, Boost, Match, MultiMatch, Nearest, Phrase,
 from certa_model.results import Details, Results
 
 _TEXT = frozenset((Match, Phrase, MultiMatch, Bool, Boost, str))
-_NEAREST: set[type] = {Nearest}
 
 
 def search(
@@ -64,22 +64,29 @@ def _rank(
     """Return None for queries that one call to the kernels cannot answer."""
     searcher: Searcher = snapshot.derived.get(Searcher, LOCAL)
     where, is_single = options.where, len(queries) == 1
-    kinds = {type(queries[0])} if is_single else set(map(type, queries))
-    if kinds == _NEAREST and cursor is None:
+    kind = type(queries[0]) if is_single else _common_kind(queries)
+    if kind is Nearest and cursor is None:
         return searcher.search_vectors(snapshot, queries, k, row_mask(snapshot, where, call), call)
-    has_no_query = is_single and queries[0] is None
-    if not (has_no_query or (kinds and kinds <= _TEXT)):
+    if kind not in _TEXT and not (is_single and kind is NoneType):
         return None
     rows: AllowedRows = snapshot.live
     if where is not None:
         rows = allowed_rows(snapshot, where, call, searcher is not LOCAL or not is_single)
-    if has_no_query:
+    if kind is NoneType:
         call.check()
         return first_rows(snapshot, rows, k, None if cursor is None else cursor.key)
-    if str in kinds:
+    if kind is str:
         queries = [parsed(snapshot, query) for query in queries]
     after = None if cursor is None else (cursor.score, cursor.key)
     return searcher.search_text(snapshot, queries, k, rows, call, after)
+
+
+def _common_kind(queries: Sequence[Query]) -> type:
+    """Text queries of several kinds count as plain strings, which some of them may be."""
+    kinds: set[type] = set(map(type, queries))
+    if len(kinds) == 1:
+        return kinds.pop()
+    return str if kinds <= _TEXT else object
 
 
 def _check_batch(queries: Sequence[Query], k: int) -> None:
@@ -99,6 +106,10 @@ def _one_by_one(
     call: Call,
 ) -> tuple[Ranking, list[Details] | None]:
     mask = row_mask(snapshot, options.where, call)
+    if len(queries) == 1:
+        page, extras = answer(source_of(snapshot, queries[0], options, mask, cursor, call))
+        call.check()
+        return page, None if extras is None else [extras]
     pages, details = [], []
     for query in queries:
         call.check()

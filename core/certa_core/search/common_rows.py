@@ -4,6 +4,9 @@ Postings number rows by length, and filters, facets and sorting by key. Turning 
 takes a step for every match, and most of a query's matches come from a few common words.
 """
 
+from collections.abc import Sequence
+from functools import partial
+
 import numpy as np
 
 from certa_core.filter.index_cache import indexes_of
@@ -11,7 +14,7 @@ from certa_core.native.bits import lowest_one
 from certa_core.native.compiler import kernel, step
 from certa_core.native.layout import Span, Struct, i64, u32, u64
 from certa_core.native.memory import Arena, take, with_arena
-from certa_core.snapshot import Snapshot
+from certa_core.snapshot import Segment, Snapshot
 from certa_core.text.index.format import ENTRY_SIZE, FIRST_POSTING
 from certa_core.text.index.postings import LOW_DOCS, Postings, lows_from, open_postings
 from certa_core.text.opened import Field, OpenedText
@@ -32,26 +35,31 @@ class CommonRows(Struct):
         return 8 * len(self.bitmaps)
 
 
-NO_COMMON_ROWS = CommonRows()
+_NONE = CommonRows()
 
 
-def common_rows(snapshot: Snapshot, opened: OpenedText, number: int) -> CommonRows:
-    segment, part = snapshot.segments[number], opened.field.parts.records[number]  # type: ignore[union-attr]
-    if segment.row_count < _LEAST_ROWS or not part.has_words:
-        return NO_COMMON_ROWS
-    kept, name = indexes_of(snapshot), (opened.index.column, opened.analyzer)
+def common_rows(snapshot: Snapshot, indexes: Sequence[OpenedText]) -> list[CommonRows]:
+    """Return those of each index, for each segment in turn."""
+    kept, found = indexes_of(snapshot), []
+    for number, segment in enumerate(snapshot.segments):
+        for opened in indexes:
+            name = opened.index.column, opened.analyzer
+            common = _NONE if segment.row_count < _LEAST_ROWS else kept.find(segment, name)
+            if common is None and kept.has_room(_TERMS * segment.row_count // 8):
+                common = kept.build(segment, name, partial(_make, opened, number, segment))
+            found.append(common or _NONE)
+    return found
 
-    def make() -> CommonRows:
-        firsts = np.ravel(part.index.terms)[FIRST_POSTING::ENTRY_SIZE]
-        terms = np.argsort(np.diff(firsts))[-_TERMS:]
-        bitmaps = np.zeros((len(terms), -(-segment.row_count // 64)), np.uint64)
-        with_arena(_fill, opened.field, number, terms, bitmaps)
-        return CommonRows(firsts=firsts[terms], bitmaps=bitmaps.ravel())
 
-    found: CommonRows | None = kept.find(segment, name)
-    if found is None and kept.has_room(_TERMS * segment.row_count // 8):
-        return kept.build(segment, name, make)
-    return found or NO_COMMON_ROWS
+def _make(opened: OpenedText, number: int, segment: Segment) -> CommonRows:
+    part = opened.field.parts.records[number]  # type: ignore[union-attr]
+    if not part.has_words:
+        return CommonRows(bitmaps=np.empty(0, np.uint64))
+    firsts = np.ravel(part.index.terms)[FIRST_POSTING::ENTRY_SIZE]
+    terms = np.argsort(np.diff(firsts))[-_TERMS:]
+    bitmaps = np.zeros((len(terms), -(-segment.row_count // 64)), np.uint64)
+    with_arena(_fill, opened.field, number, terms, bitmaps)
+    return CommonRows(firsts=firsts[terms], bitmaps=bitmaps.ravel())
 
 
 @step

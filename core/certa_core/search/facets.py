@@ -14,6 +14,7 @@ from certa_core.native.compiler import inline, kernel, step
 from certa_core.native.layout import Span, Struct, i32, i64
 from certa_core.native.memory import Arena, take, with_arena
 from certa_core.ranking import ROW_BITS, ROW_MASK
+from certa_core.smallest import sort_smallest
 from certa_core.snapshot import Snapshot
 from certa_model.values import in_microseconds
 
@@ -26,19 +27,15 @@ def count_values(
     if type(scale) is Times and scale.per_second == 10**9:
         # Python's datetime and time stop at microseconds, so finer values are counted together.
         scale, grain = Times(in_microseconds(scale.type)), 1_000
-    table = b"".join([index.sorted.memory for index in indexes])
-    room = sum([len(index.keys) for index in indexes])
-    out = np.empty(2 * room, np.int64)
-    tallies = out[: with_arena(_count, table, matches.table, grain, out)]
-    tallies.sort()
-    keys, counts = [], []
-    places = out.data
-    for tally in places[: min(most, len(tallies))]:
-        place = places[room + (tally & ROW_MASK)]
-        key = indexes[place >> ROW_BITS].key(place & ROW_MASK)
-        keys.append(key if grain == 1 else key // grain)
-        counts.append(-(tally >> ROW_BITS))
-    return list(zip(scale.python_values(keys), counts, strict=True))
+    table, room = b"", 0
+    for index in indexes:
+        table += index.sorted.memory
+        room += index.key_count
+    out = np.empty(2 * min(most, room), np.int64)
+    found = out[: 2 * with_arena(_count, table, matches.table, grain, out)].tolist()
+    keys = [indexes[place >> ROW_BITS].key(place & ROW_MASK) for place in found[::2]]
+    values = scale.python_values(keys if grain == 1 else [key // grain for key in keys])
+    return list(zip(values, found[1::2], strict=True))
 
 
 class _Counts(Struct):
@@ -103,19 +100,22 @@ def _take_value(segments: Span[_Counts], first: int, grain: int) -> int:
 def _count(
     arena: Arena, indexes: Span[Sorted], masks: Span[Allowed], grain: int, out: Span[i64]
 ) -> int:
-    """List the values that have matches, in order, and return how many there are.
-
-    One half of `out` gets `-matches << 32 | number`, and the other `segment << 32 | code`.
-    """
-    segments = take(arena, _Counts, len(indexes))
+    """Write `segment << 32 | code` and the matches of the commonest values. Return how many."""
+    segments, room = take(arena, _Counts, len(indexes)), 0
     for at in range(len(segments)):
         counts = take(arena, i32, key_count(indexes[at]) + 1)
         _count_segment(indexes[at], masks[at], counts)
         segments[at].index, segments[at].code = indexes[at], 0
         segments[at].counts = counts[: len(counts) - 1]
+        room += len(counts) if indexes[at].has_lists else min(len(counts), masks[at].count)
+    places, tallies = take(arena, i64, room), take(arena, i64, room)
     number, first = 0, _first_value(segments, grain)
     while first >= 0:
-        out[len(out) // 2 + number] = first << ROW_BITS | segments[first].code
-        out[number] = -_take_value(segments, first, grain) << ROW_BITS | number
+        places[number] = first << ROW_BITS | segments[first].code
+        tallies[number] = -_take_value(segments, first, grain) << ROW_BITS | number
         number, first = number + 1, _first_value(segments, grain)
-    return number
+    count = min(number, len(out) // 2)
+    sort_smallest(tallies[:number], count)
+    for at in range(count):
+        out[2 * at], out[2 * at + 1] = places[tallies[at] & ROW_MASK], -(tallies[at] >> ROW_BITS)
+    return count

@@ -74,7 +74,7 @@ def _without(snapshot: Snapshot, mask: RowMask, column: Column, groups: Collecti
         index = indexes_of(snapshot).index(segment, column)
         dropped = index.select(bounds)
         if None in groups:
-            dropped |= pack_bitmap(index.codes == len(index.keys))
+            dropped |= pack_bitmap(index.codes == index.key_count)
         if allowed is None:
             allowed = pack_bitmap(np.ones(segment.row_count, np.bool_))
         bitmaps.append(allowed & ~dropped)

@@ -40,8 +40,8 @@ def scan(
         schema = schema.append(pa.field("_score", pa.float32()))
 
     def batches() -> Iterator[pa.RecordBatch]:
-        starts, size = rows_after(snapshot, None), _FIRST_BATCH_ROWS
-        while len(addresses := next_rows(snapshot, matches.mask, size, starts)[0]):
+        mask, starts, size = matches.mask, rows_after(snapshot, None), _FIRST_BATCH_ROWS
+        while len(addresses := next_rows(snapshot, mask, size, starts)[0]):
             call.check()
             arrays = [reader.read(addresses) for reader in columns.readers]
             if query is not None:

@@ -5,10 +5,12 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from certa_core.masks import Allowed, RowMask, blank_mask
+from certa_core.bitmaps import clear_bits
+from certa_core.masks import Allowed, RowMask
 from certa_core.native.compiler import kernel
-from certa_core.native.layout import Span, i64
-from certa_core.ranking import ROW_BITS, ROW_MASK
+from certa_core.native.layout import Span, i64, u64
+from certa_core.ranking import ROW_BITS, ROW_MASK, SegmentKeys, key_table
+from certa_core.search.found_rows import FoundRows, lay_out
 from certa_core.search.union import union_count, union_mask
 from certa_core.snapshot import Snapshot
 from certa_core.text.query.prepared import analyse, prepare
@@ -25,7 +27,7 @@ class Matches:
     def __init__(self, snapshot: Snapshot, allowed: RowMask) -> None:
         self._snapshot, self._allowed = snapshot, allowed
 
-    @cached_property
+    @property
     def mask(self) -> RowMask:
         return self._allowed
 
@@ -41,7 +43,7 @@ class ScoredMatches(Matches):
         self._snapshot = snapshot
         self._addresses, self._scores = scored
 
-    @cached_property
+    @property
     def mask(self) -> RowMask:
         return mask_of(self._snapshot, self._addresses)
 
@@ -65,15 +67,13 @@ class TextMatches(Matches):
         self._snapshot, self._query, self._allowed, self._call = snapshot, query, allowed, call
         self._analysed = analyse(snapshot, *prepare(snapshot, query, call), call)
 
-    @cached_property
+    @property
     def mask(self) -> RowMask:
         analysed, allowed = self._analysed, self._allowed
         found = analysed and union_mask(self._snapshot, analysed, allowed, self._call)
         return found or self.scored(allowed).mask
 
     def count(self) -> int:
-        if "mask" in vars(self):
-            return super().count()
         analysed, allowed = self._analysed, self._allowed
         count = union_count(self._snapshot, analysed, allowed, self._call) if analysed else 0
         return self.scored(allowed).count() if count is None else count
@@ -87,13 +87,17 @@ class TextMatches(Matches):
 
 
 def mask_of(snapshot: Snapshot, addresses: NDArray[np.int64]) -> RowMask:
-    mask = blank_mask([segment.row_count for segment in snapshot.segments])
-    _set_bits(addresses, mask.table)
-    return mask.counted()
+    found = FoundRows(snapshot)
+    _set_bits(key_table(snapshot), addresses, found.words, found.table)
+    return found
 
 
 @kernel
-def _set_bits(addresses: Span[i64], masks: Span[Allowed]) -> None:
+def _set_bits(
+    keys: Span[SegmentKeys], addresses: Span[i64], words: Span[u64], masks: Span[Allowed]
+) -> None:
+    lay_out(keys, words, masks)
+    clear_bits(words)
     for address in addresses:
         mask, row = masks[address >> ROW_BITS], address & ROW_MASK
         mask.bitmap[row >> 6] |= 1 << (row & 63)

@@ -59,9 +59,9 @@ def _starts(
         return starts
     segment, row = _live_row(snapshot, starts, key)
     own, code = indexes[segment], indexes[segment].codes.item(row)
-    value = own.key(code) if code < len(own.keys) else None
+    value = own.key(code) if code < own.key_count else None
     for number, index in enumerate(indexes):
-        level = len(index.keys)
+        level = index.key_count
         if value is not None:
             code = bisect_left(range(level), value, key=index.key)
             is_present = code < level and index.key(code) == value

@@ -59,11 +59,9 @@ class Source:
     def rank(self, k: int, mask: RowMask, after: Position | None) -> Ranking:
         return first_rows(self.snapshot, mask, k, after and after[1])
 
-    @cached_property
     def matches(self) -> Matches:
         return Matches(self.snapshot, self.mask)
 
-    @property
     def text_queries(self) -> list[TextQuery]:
         return []
 
@@ -92,14 +90,12 @@ class TextSource(Source):
     def rank(self, k: int, mask: RowMask, after: Position | None) -> Ranking:
         return self.searcher.search_text(self.snapshot, [self.query], k, mask, self.call, after)
 
-    @property
     def text_queries(self) -> list[TextQuery]:
         return [self.query]
 
     def explain(self, page: Ranking) -> list[Explanation]:
         return self._explain(self.query, page.addresses, page.scores.tolist())
 
-    @cached_property
     def matches(self) -> Matches:
         return self.searcher.text_matches(self.snapshot, self.query, self.mask, self.call)
 
@@ -118,7 +114,6 @@ class NearestSource(Source):
     def explain(self, page: Ranking) -> list[Explanation]:
         return self._explain(self.query, page.addresses, page.scores.tolist())
 
-    @cached_property
     def matches(self) -> Matches:
         return ScoredMatches(self.snapshot, (self._whole.addresses, self._whole.scores))
 
@@ -156,7 +151,6 @@ class HybridSource(Source):
             return continue_page(self._whole, k, after, ascending=False)
         return self.fusion.best(k)
 
-    @property
     def text_queries(self) -> list[TextQuery]:
         return [leg for leg in self.legs if not isinstance(leg, Nearest)]
 
@@ -192,7 +186,6 @@ class HybridSource(Source):
             pages.append(run(self.snapshot, [leg], depth, self.mask, self.call))
         return Fusion(self.snapshot, self.query, pages)
 
-    @cached_property
     def matches(self) -> Matches:
         return ScoredMatches(self.snapshot, (self._whole.addresses, self._whole.scores))
 
@@ -224,10 +217,15 @@ def source_of(
     cursor: Cursor | None,
     call: Call,
 ) -> Source:
-    kind: type[Source] = Source
-    if isinstance(query, Nearest):
+    kind: type[Source] = TextSource
+    if isinstance(query, str):
+        query = parsed(snapshot, query)
+    elif query is None:
+        kind = Source
+    elif isinstance(query, Nearest):
         kind = NearestSource
     elif isinstance(query, Hybrid):
+        kind = HybridSource
         # The legs check themselves, and a full check takes as long as a quick leg.
         legs = query.queries
         is_usual = type(legs) in (list, tuple) and 0 < len(legs) <= MAX_HYBRID_LEGS
@@ -235,7 +233,4 @@ def source_of(
             check_query(query)
         elif query.weights is not None or query.fusion not in ("rrf", "weighted"):
             check_query(replace(query, queries=[""] * len(legs)))
-        kind = HybridSource
-    elif query is not None:
-        kind, query = TextSource, parsed(snapshot, query)
     return kind(snapshot, query, options, mask, cursor, call)

@@ -3,14 +3,17 @@
 A common word matches a large share of all rows, and totals, facets and sorting need only the set.
 """
 
+import numpy as np
+
 from certa_core.bitmaps import clear_bits, count_bits, keep_bits
-from certa_core.masks import Allowed, RowMask, blank_mask
+from certa_core.masks import Allowed, RowMask
 from certa_core.native.compiler import inline, kernel, step
 from certa_core.native.deadline import should_stop
 from certa_core.native.layout import Span, u8, u64
 from certa_core.native.memory import Arena, take, with_arena
 from certa_core.ranking import SegmentKeys, key_table
 from certa_core.search.common_rows import CommonRows, add_rows, common_rows
+from certa_core.search.found_rows import FoundRows, lay_out, word_count
 from certa_core.snapshot import Snapshot
 from certa_core.text.index.format import bitmap_words
 from certa_core.text.index.postings import set_docs
@@ -22,33 +25,35 @@ from certa_core.text.scoring.scorer import open_scorer
 from certa_model.call import Call
 
 _NEEDS_SEVERAL = -1
+_NO_WORDS = np.empty(0, np.uint64)
 
 
 def union_mask(
     snapshot: Snapshot, analysed: Analysed, allowed: RowMask, call: Call
 ) -> RowMask | None:
     """Return None if one word is not enough to match."""
-    if not analysed.plan.is_union:
-        return None
-    found = blank_mask([segment.row_count for segment in snapshot.segments])
-    return None if _run(snapshot, analysed, allowed, found, call) is None else found.counted()
+    found = FoundRows(snapshot)
+    return None if union_count(snapshot, analysed, allowed, call, found) is None else found
 
 
-def union_count(snapshot: Snapshot, analysed: Analysed, allowed: RowMask, call: Call) -> int | None:
-    return _run(snapshot, analysed, allowed, None, call) if analysed.plan.is_union else None
-
-
-def _run(
-    snapshot: Snapshot, analysed: Analysed, allowed: RowMask, found: RowMask | None, call: Call
+def union_count(
+    snapshot: Snapshot,
+    analysed: Analysed,
+    allowed: RowMask,
+    call: Call,
+    found: FoundRows | None = None,
 ) -> int | None:
     plan, text, fields, opened = analysed
-    common = []
-    if found is not None or len(opened) > 1 or any(b is not None for b in allowed.bitmaps):
-        numbers = range(len(snapshot.segments))
-        common = [common_rows(snapshot, index, number) for number in numbers for index in opened]
-    tables = b"".join([each.memory for each in common]), key_table(snapshot), allowed.table
-    out = b"" if found is None else found.table
-    count = with_arena(_unite, plan.nodes, fields, text, *tables, out, call)
+    if not plan.is_union:
+        return None
+    held: list[CommonRows] = []
+    if found or len(opened) > 1 or any(bitmap is not None for bitmap in allowed.bitmaps):
+        held = common_rows(snapshot, opened)
+    words, table = (found.words, found.table) if found else (_NO_WORDS, b"")
+    common, keys = b"".join([each.memory for each in held]), key_table(snapshot)
+    count = with_arena(
+        _unite, plan.nodes, fields, text, common, keys, allowed.table, words, table, call
+    )
     call.check()
     return None if count == _NEEDS_SEVERAL else count
 
@@ -94,7 +99,6 @@ def _set_rows(
     rows: Span[u64],
     call: Call,
 ) -> None:
-    clear_bits(rows)
     for clause in clauses:
         if should_stop(call):
             return
@@ -114,6 +118,7 @@ def _unite(
     common: Span[CommonRows],
     keys: Span[SegmentKeys],
     allowed: Span[Allowed],
+    words: Span[u64],
     found: Span[Allowed],
     call: Call,
 ) -> int:
@@ -125,14 +130,15 @@ def _unite(
     for clause in clauses:
         if clause.node.needs_all and len(clause.slots) > 1:
             return _NEEDS_SEVERAL
+    lay_out(keys, words, found)
     mark = arena.used
     for segment in range(len(allowed)):
         arena.used, bitmap = mark, allowed[segment].bitmap
         if len(found) == len(bitmap) == 0 and len(fields) == 1:
             total += _count_docs(arena, clauses, segment)
             continue
-        row_count = len(keys[segment].values) - keys[segment].are_strings
-        rows = found[segment].bitmap if len(found) else take(arena, u64, (row_count + 63) >> 6)
+        rows = found[segment].bitmap if len(found) else take(arena, u64, word_count(keys[segment]))
+        clear_bits(rows)
         _set_rows(arena, clauses, segment, common[segment * len(fields) :], rows, call)
         keep_bits(rows, bitmap)
         count = count_bits(rows)

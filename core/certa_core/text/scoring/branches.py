@@ -3,6 +3,7 @@
 from certa_core.native.compiler import inline, step
 from certa_core.native.layout import Span, Struct, f32, i32, i64, u8
 from certa_core.native.memory import Arena, take
+from certa_core.smallest import sort_smallest
 from certa_core.text.bm25 import term_weight
 from certa_core.text.opened import Field
 from certa_core.text.query.binding import bind, line_at, split_lines
@@ -115,21 +116,9 @@ def open_leaves(arena: Arena, branches: Span[Branch], segment: int, leaves: Span
             key = min(branches[branch.node.unit].cost, most) << _COST_BITS
             keys[count] = (key | min(branch.scorer.most_matches, most)) << _NUMBER_BITS | number
             count += 1
-    _shell_sort(keys)
+    sort_smallest(keys, len(keys))
     for i in range(len(leaves)):
         leaves[i] = keys[i] & (1 << _NUMBER_BITS) - 1
-
-
-@inline
-def _shell_sort(keys: Span[i64]) -> None:
-    gap = len(keys)
-    while gap > 1:
-        gap = gap // 3 + 1
-        for i in range(gap, len(keys)):
-            key, at = keys[i], i
-            while at >= gap and keys[at - gap] > key:
-                keys[at], at = keys[at - gap], at - gap
-            keys[at] = key
 
 
 @step
