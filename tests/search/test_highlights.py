@@ -173,3 +173,13 @@ def test_marks_agree_with_a_plain_reading_of_mixed_scripts(embedded_db, name):
         assert len(hits) == 60
         for key, found in zip(hits.keys, hits.highlights, strict=True):
             assert found["text"] == [place for term, place in expected[key] if term in wanted]
+
+
+def test_a_field_that_drops_every_word_is_no_part_of_an_explanation(embedded_db, name):
+    indexes = [TextIndex("title"), TextIndex("body", language="english")]
+    books = embedded_db.create_collection(name, [{"title": "It", "body": "It"}], None, indexes)
+    query = MultiMatch("it", ["title", "body"], "and")
+    hits = books.search(query, explain=True, highlight=["title", "body"], total=True, sort="body")
+    (field,) = hits.explanations[0].parts
+    assert (field.description, hits.total) == ("the words in title, summed", 1)
+    assert list(hits.highlights) == [{"title": [(0, 2, 0)], "body": []}]
