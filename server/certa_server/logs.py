@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import sys
 import threading
 import traceback
@@ -25,6 +26,8 @@ def log_fault(rpc: str, error: BaseException) -> None:
 
 
 def log_json_to_stderr() -> None:
+    # gRPC's core writes plain lines of its own, by default one for every failed handshake too.
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonLines())
     logging.getLogger().addHandler(handler)

@@ -52,7 +52,7 @@ class ServerProcess:
         return self._log.read_text()
 
     def events(self, name):
-        lines = (line for line in self.log_text().splitlines() if line.endswith("}"))
+        lines = (line for line in self.log_text().splitlines() if line[:1] + line[-1:] == "{}")
         return [event for event in map(json.loads, lines) if event["event"] == name]
 
     def worker_process(self, number):

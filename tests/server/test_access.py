@@ -1,5 +1,7 @@
 """API keys, TLS, and the refusal to face a network with neither."""
 
+import json
+
 import pytest
 import trustme
 from grpc_health.v1 import health_pb2, health_pb2_grpc
@@ -17,7 +19,7 @@ from certa_client import (
 from certa_server.access import Keyring
 from certa_server.settings import Settings
 from certa_server.tally import SERVICE
-from tests.server.harness import raw_channel, raw_stub, refused, start_server
+from tests.server.harness import ServerProcess, raw_channel, raw_stub, refused, start_server
 
 ADMIN, READER, TENANT = "admin-" + "a" * 16, "reader-" + "b" * 16, "tenant-" + "c" * 16
 KEYS = f"""
@@ -189,6 +191,13 @@ def test_tls_serves_only_clients_that_trust_it(tmp_path, pems):
         assert not reaches(server.target, ca_file=pems / "stranger-ca")
         with raw_stub(server) as stub, refused("UNAVAILABLE"):
             stub.ListCollections(wire.ListCollectionsRequest())
+
+
+def test_a_failed_handshake_leaves_the_log_all_json(tmp_path, pems):
+    flags = "--tls-cert", pems / "server", "--tls-key", pems / "server-key"
+    with ServerProcess(tmp_path / "data", *flags) as server:
+        assert not reaches(server.target, ca_file=pems / "stranger-ca")
+    assert all(json.loads(line)["event"] for line in server.log_text().splitlines())
 
 
 def test_mutual_tls_serves_only_clients_that_it_trusts(tmp_path, pems):

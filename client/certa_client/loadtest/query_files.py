@@ -39,7 +39,7 @@ def _read_lines(path: Path, parse: Callable[[str], Query]) -> list[Query]:
     for number, line in enumerate(path.read_text("utf-8-sig").split("\n"), start=1):
         if line.strip():
             try:
-                queries.append(parse(line))
+                queries.append(parse(line.strip()))
                 check_query(queries[-1])
             except InvalidArgument as error:
                 raise InvalidArgument(f"line {number}: {error}") from error
