@@ -84,7 +84,7 @@ def test_a_search_that_gives_up_on_the_index_is_exact():
     rng, store = np.random.default_rng(0), Store(VectorIndex("v", quantizer="none"))
     store.add(rng.integers(-2, 3, (3000, 32)).astype(np.float32))
     # A line of effort that promises to be cheap, and then never has enough.
-    store.segments[0].data.arrays["efforts"].reshape(-1, 3)[:] = 3, 60, 0
+    store.segments[0].data.arrays["efforts"].reshape(-1, 5)[:] = 3, 60, 0, 60, 0
     queries, mask = rng.integers(-2, 3, (40, 32)), store.mask()
     assert_same(store.search(queries, 10, mask=mask), store.brute_force(queries, 10))
     assert mask.derived  # so it did scan

@@ -24,6 +24,7 @@ from certa_core.vector.exact import (
     scan_exactly,
 )
 from certa_core.vector.probing import UNLIMITED, Family, new_prober, probe_family
+from certa_core.vector.space import kth_distance
 from certa_model.call import Call
 
 # Queries in progress at once share each read of a row, and keep about this much between them.
@@ -53,9 +54,11 @@ class Request(Struct):
     # Zero where they are not given.
     nprobes: int
     refine: int
-    # For calibration: if not empty, the effort to use, and where to put each query's work.
+    # For calibration: if not empty, the effort to use.
     trial: Span[Effort]
+    # And where to put each query's work, and its k-th distance in the index's space.
     works: Span[f64]
+    reached: Span[f64]
 
 
 class Searchable(Struct):
@@ -272,6 +275,9 @@ def search_batch(
         if should_stop(call):
             break
         for i in range(first, first + len(queries)):
+            if len(request.works):
+                request.works[i] = queries[i - first].work
+                request.reached[i] = kth_distance(data.families[0].space, queries[i - first])
             at, found = offsets[i], min(k, drain(queries[i - first].top, hits, hit_keys, scores, 0))
             while found and -scores[found - 1] > request.max_distance:
                 found -= 1
@@ -279,6 +285,4 @@ def search_batch(
                 addresses[at + j], keys[at + j] = hits[j], hit_keys[j]
                 distances[at + j] = f32(0) - scores[j]
             offsets[i + 1] = at + found
-            if len(request.works):
-                request.works[i] = queries[i - first].work
     return batch.outcome

@@ -1,6 +1,7 @@
 """Measures which effort gives which recall, by running the real search against the exact one.
 
-An effort is credited with the recall of the kind of trial query that it serves worst.
+Each recall gets the effort that the hardest kind of trial query needs for it. Only strays have a
+patience of their own: they may need far more, and a scan can tell them by how far off its hits are.
 """
 
 import math
@@ -14,6 +15,7 @@ from certa_core.masks import Allowed, pack_bitmap
 from certa_core.vector.effort import (
     CAUTION,
     DEPTHS,
+    PATIENCE,
     RECALL_STEPS,
     STEPS_PER_HALVING,
     WORK,
@@ -36,27 +38,29 @@ _TRIALS = (384, 192, 96)
 # A small index gets down to this share of them. It is then searched with more care, at little cost.
 _FEWEST_TRIALS, _ROWS_FOR_ALL_TRIALS = 0.25, 30_000
 # A search as deep as one row in this many is left to the exact scan.
-_SHALLOWEST_SHARE = 16
+_SHALLOWEST_SHARE, _BEYOND_ANY_SCAN = 16, 100.0
 # A calibration stands until this share of its rows have come, gone or moved.
 _STALE_AFTER = 0.15
-_FIRST_PATIENCE, _PATIENCE_GROWTH = math.log(64), math.log(1.8)
+_FIRST_PATIENCE, _PATIENCE_GROWTH = math.log(256), math.log(1.8)
 _CAUTION_GROWTH = 0.06
 # About how the work grows with that.
 _WORK_GROWTH = math.log(1.4)
 # Efforts are tried until one misses this little, or until the queries that still miss hits cost
 # this many bytes between them. Greater efforts are extrapolated from the last few.
 _SMALLEST_MISS = 4e-3
-_BYTES_PER_RUNG = 1 << 30
+_BYTES_PER_RUNG = 2 << 30
 _TREND_RUNGS, _TREND_MISS = 3, 0.15
 _MOST_RUNGS = 60
-# So many of each kind run at every effort, even once they find all their hits, to learn its cost.
-_TIMED_QUERIES = 6
+# Queries that are run at every effort, even once they find all their hits, to learn its cost.
+_TIMED_QUERIES = 12
 # The standard errors by which a sample of trials is taken to have been lucky.
 _LUCK = 0.5
+# This share of the strays have hits too near to be known as strays.
+_UNNOTICED_STRAYS = 0.02
 
 
 class _Ladder(NamedTuple):
-    """Rising efforts, as lines of the table, and the share of hits that each may miss."""
+    """Rising efforts, as (caution, patience, work), and the share of hits that each may miss."""
 
     lines: list[list[float]]
     misses: list[float]
@@ -94,53 +98,69 @@ def calibration_for(
 def _calibrate(trials: Trials, entry_rows: Rows) -> Calibration:
     rng, row_count = np.random.default_rng(len(entry_rows)), trials.family.row_count
     share = min(1.0, max(_FEWEST_TRIALS, row_count / _ROWS_FOR_ALL_TRIALS))
-    ladders: list[_Ladder] = []
+    tables: list[NDArray[np.float64]] = []
+    recalls = []
     for depth, count in zip(DEPTHS, _TRIALS, strict=True):
-        trials.workers.call.report("calibrating recall", len(ladders), len(DEPTHS))
-        if ladders and depth * _SHALLOWEST_SHARE > row_count:
-            ladders.append(_too_deep(ladders[-1]))
+        trials.workers.call.report("calibrating recall", len(tables), len(DEPTHS))
+        if tables and depth * _SHALLOWEST_SHARE > row_count:
+            tables.append(tables[-1].copy())
+            tables[-1][:, WORK] = _BEYOND_ANY_SCAN
             continue
         flags = rng.random(trials.column.row_count) < _K / depth
         allowed = Allowed(bitmap=pack_bitmap(flags) if depth > _K else None, count=int(flags.sum()))
-        ladders.append(_climb(trials, trials.queries(entry_rows, int(count * share), rng), allowed))
-    efforts = np.array([_resample(ladder) for ladder in ladders], np.float32).ravel()
-    return Calibration(efforts, row_count, 0, 1 - ladders[0].misses[-1])
+        kinds = trials.queries(entry_rows, int(count * share), rng)
+        table, recall = _measure_depth(trials, kinds, allowed)
+        tables.append(table)
+        recalls.append(recall)
+    return Calibration(np.array(tables, np.float32).ravel(), row_count, 0, recalls[0])
 
 
-def _climb(trials: Trials, kinds: Matrix, allowed: Allowed) -> _Ladder:
-    column, queries = trials.column, np.vstack(list(kinds))
-    scan_bytes = column.row_count * (column.dimensions * column.item_bytes + SCANNED_ROW_BYTES)
+def _measure_depth(
+    trials: Trials, kinds: Matrix, allowed: Allowed
+) -> tuple[NDArray[np.float64], float]:
+    """Return a line for each step of recall, and the best recall that all but strays reached."""
     # Without a mask, each query of the first kind finds itself, which does not count.
-    k = _K + (allowed.count == column.row_count)
-    hits = np.where(np.arange(len(queries)) < kinds.shape[1], _K, k)
-    exact, _ = trials.search(queries, k, allowed, None)
+    own = int(allowed.count == trials.column.row_count)
+    exact = trials.search(np.vstack(list(kinds)), _K + own, allowed, None)
+    answers = np.split(exact.distances, len(kinds))
+    answers[1:] = [each[:, :_K] for each in answers[1:]]
+    ladders = [_climb(trials, *each, allowed) for each in zip(kinds, answers, strict=True)]
+    lines = np.array([_resample(ladder) for ladder in ladders])
+    stray = np.quantile(exact.reached[-kinds.shape[1] :], _UNNOTICED_STRAYS, method="lower")
+    columns = (
+        lines[..., CAUTION].max(axis=0),
+        lines[:-1, :, PATIENCE].max(axis=0),
+        lines[:-1, :, WORK].mean(axis=0),
+        lines[..., PATIENCE].max(axis=0),
+        np.full(RECALL_STEPS, np.log(np.clip(np.nan_to_num(stray), 1e-30, 1e30))),
+    )
+    return np.stack(columns, axis=1), 1 - max(ladder.misses[-1] for ladder in ladders[:-1])
+
+
+def _climb(trials: Trials, queries: Matrix, exact: Matrix, allowed: Allowed) -> _Ladder:
+    column = trials.column
+    scan_bytes = column.row_count * (column.dimensions * column.item_bytes + SCANNED_ROW_BYTES)
     # Judged by distance, since a row that ties with the last hit is as good as it.
     bars = np.nan_to_num(exact[:, -1:], nan=np.inf, posinf=np.inf, neginf=-np.inf)
     wanted, missing = (exact <= bars).sum(axis=1), np.ones(len(queries))
-    timed = np.arange(len(queries)) % kinds.shape[1] < _TIMED_QUERIES
     caution, patience, ladder = 0.0, _FIRST_PATIENCE, _Ladder([], [])
     for rung in range(_MOST_RUNGS):
         # More effort is taken not to lose a hit that less has found.
-        run = np.flatnonzero((missing > 0) | timed)
-        effort = Effort(caution=caution, patience=math.exp(patience))
-        found, works = trials.search(queries[run], k, allowed, effort)
-        missing[run] = (wanted[run] - (found <= bars[run]).sum(axis=1)) / hits[run]
-        work = np.log(works[timed[run]] + 1).mean()
-        miss = min([max(map(_likely_miss, np.split(missing, len(kinds)))), *ladder.misses])
-        ladder.lines.append([caution, patience, work])
+        run = np.flatnonzero((missing > 0) | (np.arange(len(missing)) < _TIMED_QUERIES))
+        effort = Effort(caution=caution, patience=math.exp(patience), stray_distance=math.inf)
+        found, works, _ = trials.search(queries[run], exact.shape[1], allowed, effort)
+        missing[run] = (wanted[run] - (found <= bars[run]).sum(axis=1)) / _K
+        work = works[:_TIMED_QUERIES].mean() + 1
+        miss = min([_likely_miss(missing), *ladder.misses])
+        ladder.lines.append([caution, patience, math.log(work)])
         ladder.misses.append(miss)
-        if miss < _SMALLEST_MISS or not missing.any() or work > math.log(scan_bytes / 2):
+        if miss < _SMALLEST_MISS or not missing.any() or work > scan_bytes / 2:
             break
         if works.sum() > _BYTES_PER_RUNG and miss < _TREND_MISS and rung >= _TREND_RUNGS:
             break
         caution = max(caution + _CAUTION_GROWTH, _caution_for(0.7 * miss))
         patience += _PATIENCE_GROWTH
     return ladder
-
-
-def _too_deep(ladder: _Ladder) -> _Ladder:
-    """Return a ladder whose work is beyond that of any scan."""
-    return _Ladder([[*line[:WORK], 100.0] for line in ladder.lines], ladder.misses)
 
 
 def _likely_miss(missing: NDArray[np.float64]) -> float:

@@ -16,9 +16,9 @@ from certa_core.native.memory import stack
 DEPTHS = (10, 100, 1000)
 STEPS_PER_HALVING = 4
 RECALL_STEPS = 41
-# A line holds `caution`, and the logarithms of `patience` and of the work, in bytes read.
-CAUTION, PATIENCE, WORK = range(3)
-LINE = 3
+# A line holds `caution`, then logarithms: of the rest of an Effort, and of the bytes it reads.
+CAUTION, PATIENCE, WORK, STRAY_PATIENCE, STRAY_DISTANCE = range(5)
+LINE = 5
 _CAUTION_PER_DECADE = 0.3
 
 
@@ -27,6 +27,9 @@ class Effort(Struct):
     caution: float
     # A search stops when the pressure to stop (see `probing`) exceeds this.
     patience: float
+    # The same for a stray: a query whose k-th hit is as far off as that of a random direction.
+    stray_patience: float
+    stray_distance: float
 
 
 @step
@@ -46,5 +49,7 @@ def choose_effort(table: Span[f32], recall: float, depth: float, effort: Effort)
     growth = beyond * math.log(10)
     effort.caution = line[CAUTION] + beyond * _CAUTION_PER_DECADE
     effort.patience = math.exp(line[PATIENCE] + growth)
+    effort.stray_patience = math.exp(line[STRAY_PATIENCE] + growth)
+    effort.stray_distance = math.exp(line[STRAY_DISTANCE])
     # Calibration cannot vouch for a recall beyond the table.
     return math.inf if wanted > steps else math.exp(line[WORK] + growth)

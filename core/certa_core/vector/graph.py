@@ -131,11 +131,13 @@ def walk_graph(walk: Walk, links: Span[i32], count: int, linked: int, beam: int)
     while count >> LAYER_BITS * layers > TOP_NODES:
         start += count >> LAYER_BITS * layers
         layers += 1
+    # A wide search also starts from more nodes, or it would stay in the first cluster that it met.
+    upper_beam = _UPPER_BEAM if walk.building else max(_UPPER_BEAM, beam // _UPPER_BEAM)
     walk.size = 0
     _visit(walk, 0, 1)
     for layer in range(layers, 0, -1):
         if count >> LAYER_BITS * layer <= linked:
             layer_links = links[start * DEGREE :]
-            _walk_layer(walk, layer_links, count >> LAYER_BITS * layer, min(beam, _UPPER_BEAM))
+            _walk_layer(walk, layer_links, count >> LAYER_BITS * layer, min(beam, upper_beam))
         start -= count >> LAYER_BITS * (layer - 1)
     _walk_layer(walk, links, count, beam)

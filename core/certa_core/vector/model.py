@@ -23,7 +23,7 @@ from certa_core.vector.probing import Partitions
 from certa_core.vector.quantizers import Quantizer
 from certa_core.vector.space import Matrix, Rows, Space
 
-VERSION = 3
+VERSION = 4
 
 
 @dataclass(frozen=True)

@@ -118,6 +118,12 @@ def _pressure(scanned: float, reach: float, first: float, bar: float) -> float:
 
 
 @inline
+def _patience(prober: Prober) -> float:
+    effort = prober.effort
+    return effort.stray_patience if prober.pool.bar > effort.stray_distance else effort.patience
+
+
+@inline
 def _gives_up(prober: Prober) -> bool:
     query = prober.pool.query
     query.needs_scan = query.work > prober.budget or should_stop(prober.call)
@@ -159,9 +165,9 @@ def _walk_partition(prober: Prober, member: int, partition: int) -> int:
         useful = _BEAM_ENTRIES * min(beam, (pool.admitted - admitted) / prober.selectivity)
         edge = max(0.0, walk.distances[walk.size - 1])
         pressure = _pressure(useful, edge, edge, pool.bar)
-        if pressure > prober.effort.patience:
+        if pressure > _patience(prober):
             break
-        wanted *= max(_LEAST_WIDENING, min(prober.effort.patience / pressure, _MOST_WIDENING))
+        wanted *= max(_LEAST_WIDENING, min(_patience(prober) / pressure, _MOST_WIDENING))
     return min(count, _BEAM_ENTRIES * beam)
 
 
@@ -201,7 +207,7 @@ def _has_enough(prober: Prober, probed: int, scanned: float, reach: float, first
     bar = prober.pool.bar
     if prober.nprobes or bar == GONE:
         return probed >= prober.nprobes and bar < GONE
-    return _pressure(scanned, reach, first, bar) > prober.effort.patience
+    return _pressure(scanned, reach, first, bar) > _patience(prober)
 
 
 @step

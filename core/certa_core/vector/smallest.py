@@ -1,10 +1,11 @@
 """Takes the smallest few of many numbers, with hardly a branch that depends on them."""
 
 import math
+from collections.abc import Iterable
 
-from certa_core.native.bits import count_ones, float_bits, lowest_one
+from certa_core.native.bits import float_bits, lowest_one
 from certa_core.native.compiler import inline, step
-from certa_core.native.lanes import load, minimum, splat, store
+from certa_core.native.lanes import Lanes, blend, load, minimum, splat, store
 from certa_core.native.layout import Span, f32, i32
 from certa_core.native.memory import stack
 from certa_core.vector.instructions import least
@@ -36,12 +37,20 @@ def place_of_least(values: Span[f32]) -> int:
     return at
 
 
+@inline
+def _ranks(lanes: Lanes, values: Iterable[float]) -> Lanes:
+    """Count the values below each lane. Counting a mask's bits for each value is slow on AVX2."""
+    ranks = splat(0, i32, ROW)
+    for value in values:
+        ranks = blend(lanes > value, ranks + 1, ranks)
+    return ranks
+
+
 @step
 def _gather(values: Span[f32], minima: Span[f32], wanted: int, places: Span[i32]) -> int:
     """List the places of all values up to the wanted-th of the minima, so at least that many."""
-    columns, limit = load(minima, 0, ROW), -LARGEST
-    for candidate in minima:
-        limit = max(limit, candidate if count_ones(columns < candidate) < wanted else -LARGEST)
+    columns = load(minima, 0, ROW)
+    limit = -least(blend(_ranks(columns, minima) < wanted, columns * f32(-1), LARGEST))
     count = 0
     for first in range(0, len(values), ROW):
         within = load(values, first, ROW) <= limit
@@ -73,10 +82,11 @@ def take_smallest(values: Span[f32], wanted: int, places: Span[i32], taken: Span
         bits = float_bits(values[found[i]])
         ordered = bits if bits < 2**31 else 2**31 - 1 - bits
         keys[i] = ordered & -MOST_TAKEN | i
+    ranks = stack(i32, MOST_TAKEN)
+    for first in range(0, count, ROW):
+        store(ranks, first, _ranks(load(keys, first, ROW), keys[:count]))
     for i in range(count):
-        rank = count_ones(load(keys, 0, ROW) < keys[i])
-        if count > ROW:
-            rank += count_ones(load(keys, ROW, ROW) < keys[i])
+        rank = ranks[i]
         places[rank], taken[rank] = found[i], values[found[i]]
         values[found[i]] = GONE
     return count

@@ -1,6 +1,7 @@
 """Trial queries for an index being built, and the real search kernel to run them through."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +22,14 @@ _FEWEST_IN_SLICE = 24
 _BLENDED_ROWS = 16
 
 
+class Outcome(NamedTuple):
+    # The distances of each query's hits; NaN for none.
+    distances: Matrix
+    works: NDArray[np.float64]
+    # Each query's k-th distance, in the index's space.
+    reached: NDArray[np.float64]
+
+
 class Trials:
     def __init__(self, column: Column, family: Family, workers: Workers) -> None:
         self.column, self.family, self.workers = column, family, workers
@@ -35,7 +44,7 @@ class Trials:
         """Return `count` queries of each of four kinds. Any kind can be the hardest for an index.
 
         They are stored rows; points halfway between two rows; blends of many, which vary as rows
-        do but belong to no cluster; and points as far out as rows are, in no direction of theirs.
+        do but belong to no cluster; and strays, as far out as rows but in no direction of theirs.
         """
         stored = stored_vectors(self.column, rng.choice(rows, 4 * count))
         points = stored.astype(np.float64)
@@ -53,11 +62,10 @@ class Trials:
         made = np.where(made.any(axis=2, keepdims=True), made, stored[:count])
         return np.concatenate([stored[None, :count], made])
 
-    def search(
-        self, queries: Matrix, k: int, allowed: Allowed, effort: Effort | None
-    ) -> tuple[Matrix, NDArray[np.float64]]:
-        """Search with an effort, or exactly. Return the distances (NaN for none), and the works."""
-        found, works = np.full((len(queries), k), np.nan, np.float32), np.zeros(len(queries))
+    def search(self, queries: Matrix, k: int, allowed: Allowed, effort: Effort | None) -> Outcome:
+        """Search with an effort, or exactly."""
+        found = np.full((len(queries), k), np.nan, np.float32)
+        works, reached = np.zeros((2, len(queries)))
         table, call = Allowed.table([allowed]), self.workers.call
 
         def search(part: slice) -> None:
@@ -67,6 +75,7 @@ class Trials:
                 max_distance=math.inf,
                 trial=Effort.table([effort]) if effort else None,
                 works=works[part],
+                reached=reached[part],
             )
             offsets, _, _, distances = arrays = empty_ranking(len(queries[part]), k)
             given = self._data, request, table, NO_ROWS, queries[part], k, call
@@ -76,4 +85,4 @@ class Trials:
 
         size = max(_FEWEST_IN_SLICE, -(-len(queries) // self.workers.count))
         self.workers.each(search, [slice(at, at + size) for at in range(0, len(queries), size)])
-        return found, works
+        return Outcome(found, works, reached)
