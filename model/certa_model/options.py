@@ -13,7 +13,7 @@ from certa_model.checks import check_choice, check_integer, check_list, check_te
 from certa_model.errors import InvalidArgument, shown
 
 _PARAMETER_TYPES = (bool, int, float, bytes, datetime.date)
-_SHORT_NAME = 100
+_SHORT_NAMES = 1_000
 
 NOT_A_CURSOR = "`after` is not a cursor, or is damaged; pass a page's cursor unchanged"
 
@@ -89,11 +89,17 @@ def check_options(options: SearchOptions) -> None:
 
 
 def check_columns(name: str, columns: Sequence[str]) -> None:
+    # Checking each name would take a fifth as long as a search.
+    try:
+        if type(columns) is list and len(columns) <= limits.MAX_NAMED_COLUMNS:
+            joined = "".join(columns)
+            if joined.isascii() and len(joined) <= _SHORT_NAMES:
+                return
+    except TypeError:
+        pass
     check_list(name, columns, limits.MAX_NAMED_COLUMNS)
     for column in columns:
-        # A full check of every name would take a fifth as long as a search.
-        if not (type(column) is str and len(column) < _SHORT_NAME and column.isascii()):
-            check_text(f"a column in {name}", column)
+        check_text(f"a column in {name}", column)
 
 
 def check_filter(where: Filter) -> dict[str, Any]:

@@ -1,10 +1,9 @@
-"""Makes one query's page, with all that its options ask for."""
+"""Makes one query's page, sorted, grouped, counted or explained as its options ask."""
 
 from certa_core.masks import RowMask
 from certa_core.ranking import Ranking
 from certa_core.search.facets import count_values
 from certa_core.search.groups import grouped
-from certa_core.search.highlights import find_highlights
 from certa_core.search.matches import Matches
 from certa_core.search.page import Position, Ranker, new_page
 from certa_core.search.rows import ordered_column
@@ -34,14 +33,8 @@ def answer(source: Source) -> tuple[Ranking, Details | None]:
     page = ranker(int(options.k), mask, None if cursor is None else (cursor.score, cursor.key))
     if type(source) is HybridSource:
         details.legs = source.fusion.legs(page)
-    elif not (options.total or options.facets or options.highlight or options.explain):
+    elif not (options.total or options.facets or options.explain):
         return page, None
-    if options.highlight:
-        queries = source.text_queries()
-        snapshot = source.searcher.with_terms(snapshot, queries, call)
-        details.highlights = find_highlights(
-            snapshot, queries, options.highlight, page.addresses, call
-        )
     if options.explain:
         details.explanations = source.explain(page)
     return page, details

@@ -1,12 +1,14 @@
 """Answers a batch of queries, in one call to the kernels where nothing else is asked for."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from types import NoneType
 from typing import Any
 
 from certa_core.filter.masking import AllowedRows, allowed_rows, row_mask
 from certa_core.ranking import Ranking, has_text_keys
 from certa_core.search.answer import answer
+from certa_core.search.highlights import find_highlights
 from certa_core.search.key_order import first_rows
 from certa_core.search.rows import selection
 from certa_core.search.searcher import LOCAL, Searcher
@@ -35,7 +37,7 @@ def search(
         options.sort is options.group_by is None
         and options.depth is None
         and options.total is options.explain is options.descending is False
-        and not (options.highlight or options.facets)
+        and not options.facets
     )
     if not (only_ranks and type(k) is int and 0 < k <= MAX_K and options.group_size == 1):
         check_options(options)
@@ -50,6 +52,11 @@ def search(
         ranking, details = _one_by_one(snapshot, queries, options, cursor, call)
     offsets, addresses, keys, scores, certificates = ranking
     rows = columns.read(addresses) if columns and columns.readers else None
+    if options.highlight:
+        details = details or [Details() for _ in queries]
+        for query, own, (start, end) in zip(queries, details, pairwise(offsets), strict=True):
+            hits = addresses[start:end]
+            own.highlights = find_highlights(snapshot, query, options.highlight, hits, call)
     return Results(snapshot.token, snapshot.key, offsets, keys, scores, certificates, rows, details)
 
 

@@ -80,15 +80,17 @@ class ColumnReader:
             return self._read_cold(addresses)
         if width is None:
             return self._read_runs(addresses)
-        valid = pa.allocate_buffer((count + 7) >> 3)
+        # Arrow's own buffers take twice as long to make and to hand over.
+        valid = bytearray((count + 7) >> 3)
         if width == _VARIABLE:
-            ends = pa.allocate_buffer(8 * count + 8)
-            data = pa.allocate_buffer(_measure(self._table, addresses, ends))
-            buffers = [valid, ends, data]
+            ends = bytearray(8 * count + 8)
+            data = bytearray(_measure(self._table, addresses, ends))
+            buffers = [None, pa.py_buffer(ends), pa.py_buffer(data)]
         else:
-            data = pa.allocate_buffer(valid.size if width == _ONE_BIT else width * count)
-            buffers = [valid, data]
-        nulls = _copy(self._table, addresses, width, valid, data)
+            data = bytearray(len(valid) if width == _ONE_BIT else width * count)
+            buffers = [None, pa.py_buffer(data)]
+        if nulls := _copy(self._table, addresses, width, valid, data):
+            buffers[0] = pa.py_buffer(valid)
         return pa.Array.from_buffers(self.type, count, buffers, nulls)
 
     def _open(self) -> bool:
@@ -168,12 +170,6 @@ def _bit(bits: Span[u8], place: int) -> int:
 
 
 @inline
-def _append_bit(bits: Span[u8], place: int, bit: int) -> None:
-    earlier = bits[place >> 3] if place & 7 else 0
-    bits[place >> 3] = earlier | bit << (place & 7)
-
-
-@inline
 def _find(column: Chunks, address: int) -> tuple[_Chunk, int]:
     row = address & ROW_MASK
     chunk = column.chunks[row >> column.shift]
@@ -210,7 +206,7 @@ def _measure(table: Span[Chunks], addresses: Span[i64], out: Span[u8]) -> int:
 def _copy(
     table: Span[Chunks], addresses: Span[i64], width: int, valid: Span[u8], out: Span[u8]
 ) -> int:
-    """Write the validity bits and the values, and return how many are null."""
+    """Write the validity bits and the values over zeros, and return how many are null."""
     size, nulls = 0, 0
     for i in range(len(addresses)):
         column = table[addresses[i] >> ROW_BITS]
@@ -224,14 +220,11 @@ def _copy(
                 source = chunk.data[chunk.ends[row] : chunk.ends[row + 1]]
             else:
                 source = chunk.data[row * width : (row + 1) * width]
-        _append_bit(valid, i, is_valid)
+        valid[i >> 3] |= is_valid << (i & 7)
         nulls += 1 - is_valid
         if width == _ONE_BIT:
-            _append_bit(out, i, bit)
+            out[i >> 3] |= bit << (i & 7)
         for at in range(len(source)):
             out[size + at] = source[at]
-        # A missing value's bytes would otherwise carry stale memory to the caller.
-        for at in range(len(source), width):
-            out[size + at] = 0
         size += max(len(source), width)
     return nulls

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from itertools import chain, compress, repeat
+from types import NoneType
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,13 +12,16 @@ from certa_core.search.gather import column_reader
 from certa_core.search.hit_texts import HitTexts, check_size
 from certa_core.search.marks import find_marks, text_size
 from certa_core.search.query_terms import BoundLeaf, Slots, slots_of
+from certa_core.search.searcher import searcher_of
 from certa_core.snapshot import Snapshot
 from certa_core.text.analysis.analyzer import LINE_END
 from certa_core.text.opened import OpenedText
 from certa_core.text.query.planning import NO_WORD
 from certa_core.text.query.prepared import Analysed, analyse, prepare, text_index
+from certa_core.text.query.strings import parsed
 from certa_model.call import Call
-from certa_model.queries import TextQuery
+from certa_model.options import check_columns
+from certa_model.queries import Hybrid, Nearest, Query
 from certa_model.results import Highlight
 
 _LINE_END = LINE_END.encode()
@@ -25,13 +29,17 @@ _LINE_END = LINE_END.encode()
 
 def find_highlights(
     snapshot: Snapshot,
-    queries: Iterable[TextQuery],
+    query: Query,
     columns: Sequence[str],
     addresses: NDArray[np.int64],
     call: Call,
 ) -> list[dict[str, list[Highlight]]]:
     """Mark each wanted word wherever it stands, but a phrase's words only within the phrase."""
-    analysed = [analyse(snapshot, *prepare(snapshot, query, call), call) for query in queries]
+    check_columns("highlight", columns)
+    legs = query.queries if isinstance(query, Hybrid) else [query]
+    texts = [parsed(snapshot, leg) for leg in legs if not isinstance(leg, (Nearest, NoneType))]
+    snapshot = searcher_of(snapshot).with_terms(snapshot, texts, call)
+    analysed = [analyse(snapshot, *prepare(snapshot, text, call), call) for text in texts]
     found: list[dict[str, list[Highlight]]] = [{} for _ in range(len(addresses))]
     for column in columns:
         opened = snapshot.opened(text_index(snapshot, column).column, call)
@@ -41,8 +49,8 @@ def find_highlights(
             check_size(column, size := text_size(mapped, addresses))
             marks, bounds = find_marks(mapped, addresses, size, words, opened.analyzer)
         else:
-            texts = HitTexts(snapshot, opened, addresses)
-            marks, bounds = _marks_among(texts, words, phrases, call)
+            hits = HitTexts(snapshot, opened, addresses)
+            marks, bounds = _marks_among(hits, words, phrases, call)
         for at, hit in enumerate(found):
             hit[column] = marks[bounds[at] : bounds[at + 1]]
     return found

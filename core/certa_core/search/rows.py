@@ -30,7 +30,7 @@ class Selection:
 def selection(snapshot: Snapshot, select: Sequence[str] | None, with_key: bool) -> Selection:
     """Check `select`. The key comes first if it is wanted, and otherwise not at all."""
     known: dict[object, Selection] = snapshot.derived.setdefault(Selection, {})
-    if select is not None and not (type(select) is list and {*map(type, select)} <= {str}):
+    if select is not None:
         check_columns("select", select)
     key = with_key, None if select is None else tuple(select)
     if (found := known.get(key)) is None:
@@ -65,7 +65,6 @@ def _other_columns(snapshot: Snapshot, select: Sequence[str] | None) -> list[str
     schema = snapshot.schema
     if select is None:
         select = [field.name for field in schema if not _is_vector(field.type)]
-    check_columns("select", select)
     for name in select:
         if schema.get_field_index(name) < 0:
             raise InvalidArgument(unknown("column", name, schema.names))

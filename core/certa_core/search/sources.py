@@ -30,7 +30,6 @@ from certa_model.queries import (
     Nearest,
     Phrase,
     Query,
-    TextQuery,
     check_query,
 )
 from certa_model.results import Explanation
@@ -62,9 +61,6 @@ class Source:
     def matches(self) -> Matches:
         return Matches(self.snapshot, self.mask)
 
-    def text_queries(self) -> list[TextQuery]:
-        return []
-
     def explain(self, page: Ranking) -> list[Explanation]:
         return [Explanation(0.0, "there is no query")] * len(page.keys)
 
@@ -89,9 +85,6 @@ class Source:
 class TextSource(Source):
     def rank(self, k: int, mask: RowMask, after: Position | None) -> Ranking:
         return self.searcher.search_text(self.snapshot, [self.query], k, mask, self.call, after)
-
-    def text_queries(self) -> list[TextQuery]:
-        return [self.query]
 
     def explain(self, page: Ranking) -> list[Explanation]:
         return self._explain(self.query, page.addresses, page.scores.tolist())
@@ -146,48 +139,38 @@ class NearestSource(Source):
 
 
 class HybridSource(Source):
+    def __init__(self, *request: Any) -> None:
+        super().__init__(*request)
+        snapshot, searcher, depth, pages = self.snapshot, self.searcher, self._extent[0], []
+        self._legs = [parsed(snapshot, leg) for leg in self.query.queries]
+        for leg in self._legs:
+            run: Any = searcher.search_vectors if isinstance(leg, Nearest) else searcher.search_text
+            pages.append(run(snapshot, [leg], depth, self.mask, self.call))
+        self.fusion = Fusion(snapshot, self.query, pages)
+
     def rank(self, k: int, mask: RowMask, after: Position | None) -> Ranking:
         if self.cursor or self.options.group_by is not None:
             return continue_page(self._whole, k, after, ascending=False)
         return self.fusion.best(k)
 
-    def text_queries(self) -> list[TextQuery]:
-        return [leg for leg in self.legs if not isinstance(leg, Nearest)]
+    def matches(self) -> Matches:
+        return ScoredMatches(self.snapshot, (self._whole.addresses, self._whole.scores))
 
     def explain(self, page: Ranking) -> list[Explanation]:
-        places, shares, width = self.fusion.legs(page), self.fusion.shares(page), len(self.legs)
+        places, shares = self.fusion.legs(page), self.fusion.legs(page, as_shares=True)
         formula = "weight * its score scaled to 0-1"
         if self.query.fusion == "rrf":
             formula = f"weight / ({RANK_OFFSET} + rank)"
         parts: list[list[Explanation]] = [[] for _ in places]
-        for number, leg in enumerate(self.legs):
-            found = {hit: place for hit, each in enumerate(places) if (place := each[number])}
-            scores = [place.score for place in found.values()]
+        for number, leg in enumerate(self._legs):
+            scores = [place.score for each in places if (place := each[number])]
+            found = {hit: share for hit, each in enumerate(shares) if (share := each[number])}
             inner = self._explain(leg, page.addresses[list(found)], scores)
-            for (hit, place), part in zip(found.items(), inner, strict=True):
-                what = f"query {number + 1} at rank {place.rank}: {formula}"
-                parts[hit].append(Explanation(shares[hit * width + number], what, [part]))
+            for (hit, share), part in zip(found.items(), inner, strict=True):
+                what = f"query {number + 1} at rank {share.rank}: {formula}"
+                parts[hit].append(Explanation(share.score, what, [part]))
         totals = zip(page.scores.tolist(), parts, strict=True)
         return [Explanation(score, "the sum over the queries", each) for score, each in totals]
-
-    @cached_property
-    def legs(self) -> list[Any]:
-        return [parsed(self.snapshot, leg) for leg in self.query.queries]
-
-    @cached_property
-    def fusion(self) -> Fusion:
-        depth, pages = self._extent[0], []
-        for leg in self.legs:
-            run: Any = (
-                self.searcher.search_vectors
-                if isinstance(leg, Nearest)
-                else self.searcher.search_text
-            )
-            pages.append(run(self.snapshot, [leg], depth, self.mask, self.call))
-        return Fusion(self.snapshot, self.query, pages)
-
-    def matches(self) -> Matches:
-        return ScoredMatches(self.snapshot, (self._whole.addresses, self._whole.scores))
 
     @cached_property
     def _whole(self) -> Ranking:
