@@ -56,7 +56,7 @@ _TIMED_QUERIES = 12
 # The standard errors by which a sample of trials is taken to have been lucky.
 _LUCK = 0.5
 # This share of the strays have hits too near to be known as strays.
-_UNNOTICED_STRAYS = 0.02
+_UNNOTICED_STRAYS = 0.15
 
 
 class _Ladder(NamedTuple):

@@ -23,7 +23,9 @@ FEWEST_ROUNDED_ROWS = 256
 # Rows are listed about this many at a time, between looks at the deadline.
 _LISTED_ROWS = 1024
 _LIST_ROOM = _LISTED_ROWS + 64
-_BYTES_AHEAD = 4096
+# Rows are read from this many places in turn, which gets more from memory than one stream does.
+_STREAMS = 4
+_BYTES_AHEAD = 1024
 # Covers the rounding of float32 sums over the widest vector.
 _SLACK = 1e-4
 # What scanning a row costs beside its own bytes, as bytes read.
@@ -80,13 +82,16 @@ def _is_too_far(query: Query, row: Span[f32], coming: Span[f32]) -> bool:
 @step
 def _offer_rows(queries: Span[Query], column: Column, addresses: Span[i64]) -> None:
     screened = column.item_bytes == 4 and column.dimensions >= 16
-    ahead = 2 + _BYTES_AHEAD // (column.dimensions * column.item_bytes)
-    for address in addresses[: min(ahead, len(addresses))]:
-        prefetch_vector(column, address & ROW_MASK)
-    for i in range(len(addresses)):
-        row = addresses[i] & ROW_MASK
-        later = addresses[min(i + ahead, len(addresses) - 1)] & ROW_MASK
-        if not screened:
+    count, length = len(addresses), -(-len(addresses) // _STREAMS)
+    # The processor follows a dense run by itself, and prefetching would only get in its way.
+    is_dense = addresses[count - 1] - addresses[0] < count + count // 8
+    ahead = 0 if is_dense else 1 + _BYTES_AHEAD // (column.dimensions * column.item_bytes)
+    for turn in range(_STREAMS * length):
+        i = turn % _STREAMS * length + turn // _STREAMS
+        if i >= count:
+            continue
+        row, later = addresses[i] & ROW_MASK, addresses[min(i + ahead, count - 1)] & ROW_MASK
+        if ahead and not screened:
             prefetch_vector(column, later)
         stored = reinterpret(stored_bytes(column, row), f32)
         coming = reinterpret(stored_bytes(column, later), f32)
@@ -115,5 +120,5 @@ def scan_exactly(
                 round_rows(arena, rows, columns, column.dimensions)
                 offer_near_rows(arena, rows, columns, queries)
                 arena.used = used
-            else:
+            elif count:
                 _offer_rows(queries, column, addresses[:count])
