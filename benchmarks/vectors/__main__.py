@@ -8,6 +8,7 @@ import faiss
 
 from benchmarks.report import hardware
 from benchmarks.vectors import building, searching
+from benchmarks.vectors.peers import Peer
 
 
 def main() -> None:
@@ -19,6 +20,8 @@ def main() -> None:
         "exact": lambda: searching.exact(options.half),
         "scaling": lambda: searching.scaling(options.half),
         "recall": lambda: searching.recall(options.half),
+        "options": lambda: searching.options(options.half),
+        "history": lambda: building.history(options.half),
         "size": building.size,
         "optimize": building.certa_build,
         "build": building.build,
@@ -27,7 +30,9 @@ def main() -> None:
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)}; or all")
     parser.add_argument("--half", choices=("tune", "report"), default="report")
     parser.add_argument("--plots", type=Path, help="a folder for the plots of the batch section")
+    parser.add_argument("--built", action="store_true", help="skip peers with no index built yet")
     options = parser.parse_args()
+    Peer.builds_missing = not options.built
     chosen = options.sections or ["batch", "single"]
     if chosen == ["all"]:
         chosen = [name for name in sections if name != "optimize"]  # build includes it

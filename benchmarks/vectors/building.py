@@ -1,4 +1,4 @@
-"""The sections that measure building and optimizing the passages index, on every core."""
+"""The sections that measure building and keeping up the passages index, on every core."""
 
 import re
 import tempfile
@@ -6,17 +6,22 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
-from benchmarks.data import DATA
+import numpy as np
+
+from benchmarks.data import DATA, Half
 from benchmarks.report import print_table, print_target
-from benchmarks.timing import timed
-from benchmarks.vectors.contender import collection_of
+from benchmarks.timing import abba, one_core, timed
+from benchmarks.vectors.contender import batch, collection_of
 from benchmarks.vectors.peers import FaissIvf, Scann
-from benchmarks.vectors.sets import SETS
+from benchmarks.vectors.sets import SETS, mean_recall
 from certa_client import VectorIndex, connect
 from certa_core import vector
 from certa_model.call import Progress
+
+_WAVES, _WAVE_ROWS, _SUBJECTS = 20, 10_000, 60
 
 
 def _private_bytes() -> int:
@@ -85,6 +90,43 @@ def build() -> None:
             seconds[kind.name] = kind(data).build(Path(folder))
     print_table("passages: seconds to build", ["", "Seconds"], {"Certa": certa, **seconds}.items())
     print_target("speed beside ScaNN's", seconds["ScaNN"] / certa, at_least=2)
+
+
+def history(half: Half) -> None:
+    """Grow a collection with rows that drift, delete whole subjects, and compare a fresh build."""
+    data, rng = SETS["passages"], np.random.default_rng(0)
+    rows = np.sort(rng.choice(len(data.base), _WAVES * _WAVE_ROWS, replace=False))
+    # A row's subject is the nearest of a few rows. Subjects arrive one after another.
+    subjects = (data.base[rows] @ data.base[rng.choice(rows, _SUBJECTS)].T).argmax(axis=1)
+    waves = np.split(rows[np.argsort(subjects, kind="stable")], _WAVES)
+    deleted, index = subjects % 4 == 0, VectorIndex("vector", data.metric)
+    queries = data.workload(half, 10).queries
+    with tempfile.TemporaryDirectory(dir=DATA) as folder, connect(folder) as db:
+        grown = db.create_collection("grown", data.table(waves[0]), key="id", indexes=[index])
+        for wave in waves[1:]:
+            grown.upsert(data.table(wave))
+            grown.optimize()
+        grown.delete(keys=rows[deleted].tolist())
+        grown.optimize()
+        fresh = db.create_collection("fresh", data.table(rows[~deleted]), key="id", indexes=[index])
+        collections, exact = {"Grown": grown, "Fresh": fresh}, batch(fresh, 10, exact=True)(queries)
+        searches = {name: partial(batch(each, 10), queries) for name, each in collections.items()}
+        recalls = {name: mean_recall(search(), exact) for name, search in searches.items()}
+        with one_core():
+            seconds = abba({name: timed(search) for name, search in searches.items()}, rounds=3)
+        table = []
+        for name, collection in collections.items():
+            figures = collection.describe().indexes[0].figures
+            sizes = figures["partitions"], figures["largest_partition"]
+            table.append([name, *sizes, f"{recalls[name]:.3f}", 1e6 * seconds[name] / len(queries)])
+    header = ["", "Partitions", "Largest", "Recall@10", "Microseconds"]
+    print_table(
+        f"passages: {np.count_nonzero(~deleted):,} rows, with a history and without", header, table
+    )
+    print_target(
+        "search time over a fresh build's", seconds["Grown"] / seconds["Fresh"], at_most=1.3
+    )
+    print_target("recall lost", recalls["Fresh"] - recalls["Grown"], at_most=0.02, unit="")
 
 
 def size() -> None:

@@ -30,8 +30,8 @@ def batch(collection: Collection, k: int, where: str | None = None, **settings: 
     return search
 
 
-def single(collection: Collection, k: int, **settings: Any) -> Search:
+def single(collection: Collection, k: int, where: str | None = None, **settings: Any) -> Search:
     return lambda queries: [
-        collection.search(Nearest(query, "vector", **settings), k, select=[]).keys
+        collection.search(Nearest(query, "vector", **settings), k, where, select=[]).keys
         for query in queries
     ]

@@ -22,18 +22,27 @@ class Peer:
     rerank_factors: Sequence[int] = (1, 2, 3, 4, 6, 9, 14, 20, 32)
 
     widest = 4096
+    # Some indexes take many minutes to build. Without this, those not built yet are left out.
+    builds_missing = True
 
     def __init__(self, data: VectorSet) -> None:
         self.data = data
 
+    @property
+    def folder(self) -> Path:
+        return self.data.indexes / self.name
+
+    @property
+    def is_left_out(self) -> bool:
+        return not (self.builds_missing or self.folder.exists())
+
     @cached_property
     def index(self) -> Any:
-        folder = self.data.indexes / self.name
-        if not folder.exists():
-            with atomic(folder) as partial:
+        if not self.folder.exists():
+            with atomic(self.folder) as partial:
                 partial.mkdir()
                 self.build(partial)
-        return self.load(folder)
+        return self.load(self.folder)
 
     def build(self, folder: Path) -> float:
         """Save a new index, and return the seconds that making it took."""

@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import faiss
 
@@ -28,9 +29,10 @@ from benchmarks.vectors.sweep import Sweep
 
 RECALLS = (0.9, 0.95, 0.99)
 _TARGET_RECALLS = (0.95, 0.99)
+_SHARES = (1, 0.5, 0.05, 0.01, 0.0001)
 _PEERS = (Scann, FaissHnsw, FaissIvf)
-# Lance takes milliseconds a query, so it gets fewer.
-_LANCE_QUERIES = 100
+# For searches that take milliseconds.
+_FEW_QUERIES = 100
 # Its graphs take too long to build on the larger sets.
 _LANCE_BEST = {
     "fashion-mnist": ("IVF_SQ", "IVF_RQ", "IVF_HNSW_SQ"),
@@ -68,6 +70,8 @@ def _tuned(
     """Return each peer's fastest search that reaches the recall, and the recall that it has."""
     tuned = {}
     for peer in peers:
+        if peer.is_left_out:
+            continue
         if trial := Sweep(peer, workload).best(recall):
             make = peer.single if singly else peer.batch
             tuned[peer.name] = make(workload.k, trial.width, trial.rerank), trial.recall
@@ -130,6 +134,8 @@ def _against_lance(
     got = workload.recall(certa)
     tuned = _tuned([Lance(data, kind) for kind in kinds], workload, min(got, 0.95))
     micros = _race({"Certa": certa, **{name: each for name, (each, _) in tuned.items()}}, workload)
+    if not tuned:
+        return [workload.k, f"{got:.3f}", micros["Certa"], "-", "-", "-"]
     best = min(tuned, key=micros.__getitem__)
     return [
         workload.k,
@@ -144,12 +150,14 @@ def _against_lance(
 def _print_lance(title: str, rows: list[list[object]], at_least: float) -> None:
     header = ["", "k", "Recall", "Certa", "Lance's index", "Lance", "Speed-up"]
     print_table(f"{title}: microseconds a search() at recall 0.95", header, rows)
-    print_target("worst cell", min(float(str(row[-1])) for row in rows), at_least=at_least)
+    print_target(
+        "worst cell", min(float(str(row[-1])) for row in rows if row[-1] != "-"), at_least=at_least
+    )
 
 
 def lance(half: Half) -> None:
     rows = [
-        [name, *_against_lance(data, _LANCE_BEST[name], data.workload(half, 10, _LANCE_QUERIES))]
+        [name, *_against_lance(data, _LANCE_BEST[name], data.workload(half, 10, _FEW_QUERIES))]
         for name, data in SETS.items()
     ]
     _print_lance("The default index", rows, at_least=10)
@@ -159,7 +167,7 @@ def kinds(half: Half) -> None:
     data, rows = SETS["fashion-mnist"], []
     for kind, (quantizer, sub_index) in _KINDS.items():
         for k in 10, 100:
-            workload = data.workload(half, k, _LANCE_QUERIES)
+            workload = data.workload(half, k, _FEW_QUERIES)
             figures = _against_lance(
                 data, [kind], workload, quantizer=quantizer, sub_index=sub_index
             )
@@ -204,12 +212,38 @@ def scaling(half: Half) -> None:
     print_table("passages: search_batch by size", ["Rows", "Recall@10", "Microseconds"], table)
 
 
+def options(half: Half) -> None:
+    """Time single searches under cached filters, for many hits, and within a distance."""
+    data = SETS["passages"]
+    collection, workload = contender.collection_of(data), data.workload(half, 10, _FEW_QUERIES)
+    cases: dict[str, dict[str, Any]] = {
+        "k=10": {"k": 10},
+        **{f"{100 * share:g}% allowed": {"k": 10, "where": _where(share)} for share in _SHARES[1:]},
+        "k=100": {"k": 100},
+        "k=1000": {"k": 1000},
+        "k=1000, max_distance=0.4": {"k": 1000, "max_distance": 0.4},
+    }
+    searches = {name: contender.single(collection, **case) for name, case in cases.items()}
+    micros, rows = _race(searches, workload), []
+    for name, case in cases.items():
+        exact = contender.batch(collection, exact=True, **case)(workload.queries)
+        got = mean_recall(searches[name](workload.queries), exact)
+        rows.append([name, f"{got:.3f}", micros[name], micros[name] / micros["k=10"]])
+    print_table("passages: search()", ["", "Recall", "Microseconds", "Over k=10"], rows)
+    filtered = (micros[f"{share}% allowed"] for share in (50, 1, 0.01))
+    print_target("50%, 1% or 0.01% allowed, over all", max(filtered) / micros["k=10"], at_most=3)
+
+
+def _where(share: float) -> str | None:
+    return f"lot < {round(share * LOTS)}" if share < 1 else None
+
+
 def recall(half: Half) -> None:
     rows, shortfalls = [], []
     for data in SETS.values():
         collection, queries = contender.collection_of(data), data.workload(half, 10).queries
-        for share in 1, 0.5, 0.01, 0.0001:
-            where = f"lot < {round(share * LOTS)}" if share < 1 else None
+        for share in _SHARES:
+            where = _where(share)
             answers, cells = contender.batch(collection, 100, where, exact=True)(queries), []
             for k in 10, 100:
                 for asked in RECALLS:

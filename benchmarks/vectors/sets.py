@@ -62,7 +62,7 @@ class VectorSet:
         """The folder that keeps every contender's built index between runs."""
         return DATA / "indexes" / "vectors" / self.name
 
-    def table(self, rows: slice = slice(None)) -> pa.Table:
+    def table(self, rows: slice | NDArray[np.int64] = slice(None)) -> pa.Table:
         part = self.base[rows]
         vectors = pa.FixedSizeListArray.from_arrays(part.ravel(), part.shape[1])
         ids = np.arange(len(self.base))
@@ -89,7 +89,8 @@ class Workload:
 
 
 def mean_recall(found: Iterable[ArrayLike], exact: Iterable[ArrayLike]) -> float:
-    shares = [np.isin(right, hits).mean() for hits, right in zip(found, exact, strict=True)]
+    pairs = zip(found, exact, strict=True)
+    shares = [np.isin(right, hits).mean() for hits, right in pairs if np.size(right)]
     return float(np.mean(shares))
 
 
