@@ -19,7 +19,7 @@ class FoundRows(RowMask):
         size = 0
         for segment in snapshot.segments:
             size += (segment.row_count + 63) >> 6
-        self.words = np.empty(size, np.uint64)
+        self.words, self.derived = np.empty(size, np.uint64), {}
         self.table = bytearray(Allowed.packer.size * len(snapshot.segments))
 
     @cached_property

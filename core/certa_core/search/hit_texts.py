@@ -88,7 +88,7 @@ def _read_words(
     line = spaced.data[:size].tobytes()
     if analyzer.only_folds and line.isascii():
         return line.decode().split(), places, firsts.tolist()
-    terms = list(map(analyzer.stem, line.split()))
+    terms = list(analyzer.stems(line.split()))
     if analyzer.synonyms:
         terms = list(map(analyzer.synonyms.get, terms, terms, strict=True))
     return terms, places, firsts.tolist()

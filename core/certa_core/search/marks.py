@@ -51,8 +51,9 @@ def find_marks(
     firsts = np.empty(len(addresses) + 1, np.int64)
     arrays = column, addresses, character_classes(), places, firsts, others
     if size := with_arena(_mark, terms, *arrays):
-        wanted, words = set(terms.split()), set(others.data[:size].tobytes().split())
-        if spellings := [word for word in words if analyzer.stem(word).encode() in wanted]:
+        wanted, words = set(terms.decode().split()), set(others.data[:size].tobytes().split())
+        pairs = zip(words, analyzer.stems(words), strict=True)
+        if spellings := [word for word, term in pairs if term in wanted]:
             with_arena(_mark, b" ".join([terms, *spellings, b""]), *arrays)
     bounds = firsts.tolist()
     return list(map(_highlight_at, places[: bounds[-1]].tolist())), bounds

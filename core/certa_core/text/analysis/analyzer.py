@@ -2,17 +2,16 @@
 
 import hashlib
 import threading
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import Stemmer
 
 from certa_core.text.analysis.characters import character_classes, fold_accents, fold_case
 from certa_core.text.analysis.stop_words import stop_words
-from certa_core.text.analysis.words import find_words
+from certa_core.text.analysis.words import space_words
 from certa_model.errors import InvalidArgument, shown, unknown
 from certa_model.indexes import TextIndex
 
@@ -81,7 +80,7 @@ class Analyzer:
 
     def _line(self, text: str, prefix: bool, fuzzy: bool) -> str:
         words = _words(text)
-        stems = [self.stem(word) or GAP for word in words]
+        stems = [stem or GAP for stem in self.stems(words)]
         if prefix and stems == [GAP]:
             return fold_accents(fold_case(words[0].decode()))
         if self.synonyms and not fuzzy:
@@ -89,8 +88,13 @@ class Analyzer:
             stems[:finished] = [self.synonyms.get(stem, stem) for stem in stems[:finished]]
         return " ".join(stems)
 
-    def stem(self, word: bytes) -> str:
-        """Return a word's term before synonyms are joined, or "" if it is dropped."""
+    def stems(self, words: Collection[bytes]) -> Iterator[str]:
+        """Give each word's term before synonyms are joined, or "" if it is dropped."""
+        if not words or max(map(len, words)) <= _LONGEST_REMEMBERED_WORD_BYTES:
+            return map(self._remembered_stem, words)
+        return map(self._stem_of_any_length, words)
+
+    def _stem_of_any_length(self, word: bytes) -> str:
         is_short = len(word) <= _LONGEST_REMEMBERED_WORD_BYTES
         return self._remembered_stem(word) if is_short else self._stem_of_bytes(word)
 
@@ -140,9 +144,9 @@ def _words(text: str) -> list[bytes]:
     encoded = text.encode()
     if text.isascii():
         return encoded.translate(_ASCII_TO_LINE).split()
-    bounds = np.empty(len(encoded) + 2, np.int64)
-    numbers = iter(bounds[: find_words(encoded, character_classes(), bounds)].tolist())
-    return [encoded[start:stop] for start, stop in zip(numbers, numbers, strict=True)]
+    spaced = bytearray(b"  ") * len(encoded)
+    space_words(encoded, character_classes(), spaced)
+    return bytes(spaced).split()
 
 
 def count_words(text: str) -> int:

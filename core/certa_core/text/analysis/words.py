@@ -3,7 +3,7 @@
 from certa_core.native.bits import lowest_one
 from certa_core.native.compiler import inline, kernel, step
 from certa_core.native.lanes import load
-from certa_core.native.layout import Span, i64, u8
+from certa_core.native.layout import Span, u8
 from certa_core.text.analysis.characters import LETTER, MARK, UNSPACED
 
 _WINDOW_BYTES = 32
@@ -54,12 +54,12 @@ def _next_word_of_any_script(
 
 
 @kernel
-def find_words(text: Span[u8], classes: Span[u8], bounds: Span[i64]) -> int:
-    """Write the start and stop of each word, in bytes, and return how many numbers that took."""
-    count = 0
+def space_words(text: Span[u8], classes: Span[u8], spaced: Span[u8]) -> None:
+    """Copy each word into `spaced`, which is twice as long and all spaces, leaving one between."""
+    size = 0
     start, stop = next_word(text, 0, len(text), classes)
     while start < stop:
-        bounds[count], bounds[count + 1] = start, stop
-        count += 2
+        for at in range(start, stop):
+            spaced[size + at - start] = text[at]
+        size += stop - start + 1
         start, stop = next_word(text, stop, len(text), classes)
-    return count
