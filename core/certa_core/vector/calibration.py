@@ -18,6 +18,7 @@ from certa_core.vector.effort import (
     PATIENCE,
     RECALL_STEPS,
     STEPS_PER_HALVING,
+    STRAY_PATIENCE,
     WORK,
     Effort,
 )
@@ -110,9 +111,19 @@ def _calibrate(trials: Trials, entry_rows: Rows) -> Calibration:
         allowed = Allowed(bitmap=pack_bitmap(flags) if depth > _K else None, count=int(flags.sum()))
         kinds = trials.queries(entry_rows, int(count * share), rng)
         table, recall = _measure_depth(trials, kinds, allowed)
-        tables.append(table)
+        tables.append(_no_less_patient(table, tables[-1]) if tables else table)
         recalls.append(recall)
     return Calibration(np.array(tables, np.float32).ravel(), row_count, 0, recalls[0])
+
+
+def _no_less_patient(
+    table: NDArray[np.float64], shallower: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """Deep trials are few and alike, so they lack the rare hard query that a high recall meets."""
+    raised = np.maximum(0, shallower - table)
+    table[:, [PATIENCE, STRAY_PATIENCE]] += raised[:, [PATIENCE, STRAY_PATIENCE]]
+    table[:, WORK] += raised[:, PATIENCE] * _WORK_GROWTH / _PATIENCE_GROWTH
+    return table
 
 
 def _measure_depth(
