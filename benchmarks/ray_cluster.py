@@ -9,9 +9,21 @@ from typing import Any
 from unittest import mock
 
 _OBJECT_STORE_BYTES = 512 << 20
+_START_RETRIES = 3
 
 
 def add_node(cluster: Any, cpus: int = 1) -> Any:
+    """A node crashes if its agent takes 15 seconds to start, and no setting lifts that limit."""
+    for _ in range(_START_RETRIES):
+        try:
+            return _start_node(cluster, cpus)
+        except Exception as error:
+            if "timed out during startup" not in str(error):
+                raise
+    return _start_node(cluster, cpus)
+
+
+def _start_node(cluster: Any, cpus: int) -> Any:
     return cluster.add_node(
         # It has registered by the time this returns. A further wait would have a fixed timeout.
         wait=False,
