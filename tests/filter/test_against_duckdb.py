@@ -183,3 +183,26 @@ def test_stored_rows_come_back_unchanged(tables):
     rows = make_table(random.Random(1))
     keys = [key for key in random.Random(4).sample(range(ROWS), 300) if key % 21 != 1]
     assert repr(collection.get(keys).to_pylist()) == repr(rows.take(keys).to_pylist())
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "c1 > #",
+        "c# > 2",
+        "c1 >= -# AND c1 < ##",
+        '"c#" IN (#, ##, #.#)',
+        "c2 < #e-# /* # */",
+        "c2 < #.#e# OR c1 = #",
+        "s = '#''#' OR s > 'é#' AND c1 != #",
+        "s LIKE '#%' AND c3 BETWEEN # AND ####################",
+    ],
+)
+def test_filters_that_differ_only_in_their_digits_are_each_read_right(embedded_db, name, form):
+    rng = random.Random(form)
+    numbers = {f"c{digit}": rng.choices(range(-4, 36), k=200) for digit in "123"}
+    table = pa.table({**numbers, "s": rng.choices(["1'2", "2'2", "é2", "é", "3"], k=200)})
+    rows, reference = embedded_db.create_collection(name, table), duckdb.from_arrow(table)
+    for _ in range(25):
+        where = "".join(rng.choice("123") if each == "#" else each for each in form)
+        assert rows.count(where=where) == len(reference.filter(where)), where

@@ -132,7 +132,7 @@ def _find_places(
     values: Span[f32],
 ) -> None:
     found, scores = reinterpret(address_bytes, i64), reinterpret(score_bytes, f32)
-    shares = _share_out(arena, scores, ends, weights, by_rank)
+    shares = _share_out(arena, scores, ends, weights, by_rank) if as_shares else weights
     table, legs = _new_table(arena, len(hits)), len(weights)
     for hit in range(len(hits)):
         table[_slot(table, hits, hits[hit])] = hit

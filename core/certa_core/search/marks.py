@@ -3,6 +3,8 @@
 A word in ASCII is then its own term, in lower case, so a kernel can settle all but the others.
 """
 
+from itertools import compress
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,7 +12,7 @@ from certa_core.native.bits import lowest_one
 from certa_core.native.compiler import inline, kernel
 from certa_core.native.lanes import load
 from certa_core.native.layout import Span, i32, i64, u8
-from certa_core.native.memory import Arena, prefetch, take, with_arena
+from certa_core.native.memory import Arena, prefetch, reinterpret, take, with_arena
 from certa_core.search.gather import Chunks, text_at
 from certa_core.text.analysis.analyzer import Analyzer
 from certa_core.text.analysis.characters import character_classes
@@ -47,16 +49,16 @@ def find_marks(
 
     `size` is the bytes of their text. Each term ends in a space.
     """
-    places, others = np.empty(size, np.int64), np.empty(2 * size, np.uint8)
-    firsts = np.empty(len(addresses) + 1, np.int64)
-    arrays = column, addresses, character_classes(), places, firsts, others
-    if size := with_arena(_mark, terms, *arrays):
-        wanted, words = set(terms.decode().split()), set(others.data[:size].tobytes().split())
-        pairs = zip(words, analyzer.stems(words), strict=True)
-        if spellings := [word for word, term in pairs if term in wanted]:
+    places_at = len(addresses) + 1
+    out = np.empty(places_at + size + size // 4 + 1, np.int64).data
+    arrays = column, addresses, character_classes(), size, out
+    if other_bytes := with_arena(_mark, terms, *arrays):
+        is_wanted = set(terms.decode().split()).__contains__
+        words = out[places_at + size :].cast("B")[:other_bytes].tobytes().split()
+        if spellings := set(compress(words, map(is_wanted, analyzer.stems(words)))):
             with_arena(_mark, b" ".join([terms, *spellings, b""]), *arrays)
-    bounds = firsts.tolist()
-    return list(map(_highlight_at, places[: bounds[-1]].tolist())), bounds
+    bounds = out[:places_at].tolist()
+    return list(map(_highlight_at, out[places_at : places_at + bounds[-1]])), bounds
 
 
 @kernel
@@ -144,14 +146,16 @@ def _mark(
     column: Span[Chunks],
     addresses: Span[i64],
     classes: Span[u8],
-    places: Span[i64],
-    firsts: Span[i64],
-    others: Span[u8],
+    text_bytes: int,
+    out: Span[i64],
 ) -> int:
     """Mark the words of `wanted`, which each end in a space.
 
-    Write the other words that are not ASCII to `others` in the same way, and return their size.
+    `out` gets where each row's places begin, then room for a place for each byte of text, then the
+    other words that are not ASCII, spaced in the same way. Return the size of those.
     """
+    firsts, places = out[: len(addresses) + 1], out[len(addresses) + 1 :]
+    others = reinterpret(places[text_bytes:], u8)
     heads, links = take(arena, i32, _BUCKETS), take(arena, i32, len(wanted))
     _chain_words(wanted, heads, links)
     count, size = 0, 0
