@@ -11,7 +11,8 @@ from benchmarks.features.catalogue import PRICES, price_filter
 from benchmarks.interfaces.stage import COLUMNS, TEXT_INDEXES, VECTOR_INDEX, Stage
 from certa_client import Match
 
-_REPEATS = 15
+# Enough that the median comes after the first few reads of a column, which do not open it.
+_REPEATS = 25
 
 
 class Action(NamedTuple):
