@@ -106,7 +106,9 @@ def check_filter(where: Filter) -> dict[str, Any]:
     """Refuse a malformed filter, and return its parameters as plain Python values."""
     if not isinstance(where, Filter):
         raise InvalidArgument(f"where must be a SQL predicate, not {shown(where)}")
-    check_text("the filter", where.sql, limits.MAX_FILTER_CHARACTERS)
+    sql = where.sql
+    if not (type(sql) is str and sql.isascii() and len(sql) <= limits.MAX_FILTER_CHARACTERS):
+        check_text("the filter", sql, limits.MAX_FILTER_CHARACTERS)
     if where.params is None:
         return {}
     if not isinstance(where.params, Mapping):

@@ -193,7 +193,7 @@ def _clauses(query: object, depth: int) -> Iterator[object]:
         children = query.positive, query.negative
     elif isinstance(query, Bool):
         for name in ("must", "should", "must_not"):
-            check_list(name, getattr(query, name), limits.MAX_CLAUSES)
+            check_list(f"a Bool's `{name}`", getattr(query, name), limits.MAX_CLAUSES)
         children = *query.must, *query.should, *query.must_not
     for child in children:
         yield from _clauses(child, depth + 1)

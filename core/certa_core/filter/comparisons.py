@@ -67,7 +67,12 @@ def between(column: Column, low: Any, low_sign: str, high: Any, high_sign: str) 
     """A lower and an upper limit, the commonest pair by far, in a third of the time of joining."""
     if low is None or high is None:
         return NO_ROW
-    start, end = _span(column, low)[low_sign == ">"], _span(column, high)[high_sign == "<="]
+    span = column.scale.span
+    try:
+        start, end = span(low)[low_sign == ">"], span(high)[high_sign == "<="]
+    except ValueError:
+        # Each by itself names the value at fault.
+        return AllOf([compare(column, low_sign, low), compare(column, high_sign, high)])
     return Ranges(column, (start if start < end else end, end))
 
 

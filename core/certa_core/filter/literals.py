@@ -50,7 +50,8 @@ def lift_literals(sql: str) -> Lifted:
         elif token[0] == "/" or token[:2] == "--":
             parts[at] = " "
         elif token[0] != '"':
-            parts[at] = f"'{len(places)}'"
+            # Spaced, or two values side by side would read as one string with a quote in it.
+            parts[at] = f" '{len(places)}' "
             places.append(slice(ends[at - 1], ends[at]))
     tokens = [sql[place] for place in places]
     read = int if all(map(_is_integer, tokens)) else _token_value
