@@ -120,10 +120,12 @@ def serve(metrics: str, cache_size: str, disk_cache_size: str, **choices: Any) -
 
 
 def _run(settings: Settings) -> None:
+    from certa_server.heap import share_heaps
     from certa_server.logs import log, log_json_to_stderr
     from certa_server.supervisor import Supervisor, await_signal
     from certa_server.threads import wake_without_preempting
 
+    share_heaps()
     log_json_to_stderr()
     wake_without_preempting()
     if settings.api_keys and not (settings.tls_cert or settings.address.is_loopback):

@@ -21,6 +21,7 @@ from certa_model.addresses import Address
 from certa_model.errors import CertaError, Unavailable
 from certa_model.optional import shut_out_pandas
 from certa_server.budget import Holdings, trim
+from certa_server.heap import share_heaps
 from certa_server.logs import log, log_json_to_stderr
 from certa_server.metrics import Census, MetricsPort
 from certa_server.settings import Settings
@@ -196,6 +197,7 @@ def _work(settings: Settings, number: int, row: Any, pipe: Connection) -> None:
     # Ctrl-C reaches the whole process group, and the supervisor alone decides what follows.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     shut_out_pandas()
+    share_heaps()
     log_json_to_stderr()
     from certa_server.worker import Worker
 

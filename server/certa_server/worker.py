@@ -1,9 +1,6 @@
 """One process's gRPC server, with its engine."""
 
-import ctypes
-import gc
 import os
-import platform
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -22,6 +19,7 @@ from certa_model.optional import missing_extra
 from certa_server.access import Keyring, tls_credentials
 from certa_server.budget import Holdings, OpenIndex
 from certa_server.gate import Gate
+from certa_server.heap import release_garbage
 from certa_server.intake import SMALL_MESSAGE_BYTES
 from certa_server.lanes import Lane
 from certa_server.reads import Reads
@@ -96,7 +94,7 @@ class Worker:
             self.engine.warm_up()
         for name in self._settings.prewarm:
             self.engine.prewarm(name)
-        _release_garbage()
+        release_garbage()
         self._set_serving(True)
 
     def publish_figures(self) -> None:
@@ -166,13 +164,6 @@ class Worker:
         gate.add_unary("DeleteIndex", self._writes, writes.drop_index)
         gate.add_unary("DeleteCollection", self._writes, writes.drop_collection)
         gate.add_unary("SetAlias", self._writes, writes.set_alias)
-
-
-def _release_garbage() -> None:
-    """Imports and loading kernels leave gaps in the heap, which glibc keeps unless it is told."""
-    gc.collect()
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _engine_maker(settings: Settings) -> Callable[..., Engine]:
