@@ -91,13 +91,12 @@ def first_extent(query: Query, options: SearchOptions) -> tuple[int, int]:
 
 def fingerprint(query: Query, options: SearchOptions) -> bytes:
     """Digest all that decides a ranking, alike for a request and its copy from the wire."""
-    numbers = array("f")
-    texts: list[object] = []
+    texts: list[object]
     if type(query) is Match or type(query) is Phrase:
         fields = _FIELDS[type(query)](query)
-        texts += str.__str__(fields[0]), _options_digest(fields[1:])
+        texts = [str.__str__(fields[0]), _options_digest(fields[1:])]
     else:
-        _flatten((query,), texts, numbers)
+        texts = [_digest((query,))]
     if options.where is not None:
         params = sorted(check_filter(options.where).items())
         texts += options.where.sql, [(name, _plain(value)) for name, value in params]
@@ -105,7 +104,7 @@ def fingerprint(query: Query, options: SearchOptions) -> bytes:
         texts += "sort", options.sort, bool(options.descending)
     if options.group_by is not None:
         texts += "group", options.group_by, int(options.group_size)
-    return xxhash.xxh3_128_digest(repr(texts).encode() + numbers.tobytes())
+    return xxhash.xxh3_128_digest(repr(texts).encode())
 
 
 def _flatten(values: Any, texts: list[object], numbers: array[float]) -> None:
@@ -128,12 +127,14 @@ def _flatten(values: Any, texts: list[object], numbers: array[float]) -> None:
             numbers.append(float(value))
 
 
-@lru_cache(maxsize=256)
-def _options_digest(options: tuple[Any, ...]) -> str:
-    """Going through a query's options one by one would take a third as long as its search."""
+def _digest(values: tuple[Any, ...]) -> str:
     numbers, texts = array("f"), list[object]()
-    _flatten(options, texts, numbers)
-    return xxhash.xxh3_64_hexdigest(repr(texts).encode() + numbers.tobytes())
+    _flatten(values, texts, numbers)
+    return xxhash.xxh3_128_hexdigest(repr(texts).encode() + numbers.tobytes())
+
+
+# Going through a query's options one by one would take a third as long as its search.
+_options_digest = lru_cache(maxsize=256)(_digest)
 
 
 def _as_sent(query: Any, numbers: array[float]) -> Any:
