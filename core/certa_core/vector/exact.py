@@ -6,7 +6,7 @@ from certa_core.masks import Allowed
 from certa_core.native.bits import low_bits, lowest_one
 from certa_core.native.compiler import inline, step
 from certa_core.native.deadline import should_stop
-from certa_core.native.lanes import blend, load, total
+from certa_core.native.lanes import Lanes, blend, load, splat, total
 from certa_core.native.layout import Span, f32, i64
 from certa_core.native.memory import Arena, prefetch, reinterpret, stack, take
 from certa_core.ranking import ROW_BITS, ROW_MASK
@@ -52,26 +52,31 @@ def list_rows(
 
 
 @inline
+def _tail(values: Span[f32]) -> Lanes:
+    """Return the last lanes, less those that overlap the whole ones before them."""
+    return blend(-1 << (-len(values) & 15), load(values, len(values) - 16, 16), 0)
+
+
+@inline
 def _is_too_far(query: Query, row: Span[f32], coming: Span[f32]) -> bool:
     """Say whether float32 sums already rule a row out. Meanwhile, ask memory for a later row."""
     vector, limit, last = query.vector, -query.top.floor, len(row) - 16
-    # The last lanes overlap those before them, unless the length is a multiple of 16.
-    tail = -1 << (-len(row) & 15)
-    values, own = blend(tail, load(row, last, 16), 0), blend(tail, load(vector, last, 16), 0)
+    # The row is read strictly forwards, or the processor would not see a stream.
+    mixed = squares = splat(0, f32, 16)
     prefetch(coming, len(row) - 1)
     if query.metric == L2:
-        squares = (own - values) * (own - values)
         for i in range(0, last, 16):
             prefetch(coming, i)
             gaps = load(vector, i, 16) - load(row, i, 16)
             squares = multiply_add(gaps, gaps, squares)
-        return bool(min(total(squares), 1e38) * (1 - _SLACK) > limit + 1e-30)
-    mixed, squares = own * values, values * values
+        gaps = _tail(vector) - _tail(row)
+        return bool(min(total(squares + gaps * gaps), 1e38) * (1 - _SLACK) > limit + 1e-30)
     for i in range(0, last, 16):
         prefetch(coming, i)
         values = load(row, i, 16)
         mixed = multiply_add(load(vector, i, 16), values, mixed)
         squares = multiply_add(values, values, squares)
+    mixed, squares = mixed + _tail(vector) * _tail(row), squares + _tail(row) * _tail(row)
     if not (1e-30 < total(squares) < 1e30 and 1e-30 < query.squared_length < 1e30):
         return False
     lengths = math.sqrt(total(squares) * query.squared_length)
@@ -83,7 +88,7 @@ def _is_too_far(query: Query, row: Span[f32], coming: Span[f32]) -> bool:
 def _offer_rows(queries: Span[Query], column: Column, addresses: Span[i64]) -> None:
     screened = column.item_bytes == 4 and column.dimensions >= 16
     count, length = len(addresses), -(-len(addresses) // _STREAMS)
-    # The processor follows a dense run by itself, and prefetching would only get in its way.
+    # The processor follows a dense run by itself, so prefetches are then aimed at the query.
     is_dense = addresses[count - 1] - addresses[0] < count + count // 8
     ahead = 0 if is_dense else 1 + _BYTES_AHEAD // (column.dimensions * column.item_bytes)
     for turn in range(_STREAMS * length):
@@ -96,7 +101,7 @@ def _offer_rows(queries: Span[Query], column: Column, addresses: Span[i64]) -> N
         stored = reinterpret(stored_bytes(column, row), f32)
         coming = reinterpret(stored_bytes(column, later), f32)
         for query in queries:
-            if not (screened and _is_too_far(query, stored, coming)):
+            if not (screened and _is_too_far(query, stored, coming if ahead else query.vector)):
                 offer_row(query, column, addresses[i], row)
 
 
