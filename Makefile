@@ -21,7 +21,7 @@ test: .venv/.dev
 # Kernels index without checks, so their tests also run with the checks compiled in, and as they
 # are compiled for a processor with no optional instructions.
 test-bounds: .venv/.dev
-	NUMBA_BOUNDSCHECK=1 NUMBA_CPU_NAME=generic $(BIN)/pytest -ra tests/native tests/text tests/vector
+	NUMBA_BOUNDSCHECK=1 NUMBA_CPU_NAME=generic $(BIN)/pytest -ra tests/native tests/text tests/vector tests/search
 
 # Apart from `test`, because it installs Certa afresh and compiles every kernel again.
 test-image: .venv/.dev
