@@ -56,6 +56,9 @@ _MOST_RUNGS = 60
 _TIMED_QUERIES = 12
 # The standard errors by which a sample of trials is taken to have been lucky.
 _LUCK = 0.5
+# What each kind of trial may miss beyond what was asked. A few details are nearly hopeless, and
+# would otherwise set the price of a high recall for every query.
+_SLACKS = (0.0, 0.0, 0.008, 0.0, 0.0)
 # This share of the strays have hits too near to be known as strays.
 _UNNOTICED_STRAYS = 0.15
 
@@ -135,7 +138,7 @@ def _measure_depth(
     exact = trials.search(np.vstack(list(kinds)), _K + own, allowed, None)
     answers = np.split(exact.distances, len(kinds))
     answers[1:] = [each[:, :_K] for each in answers[1:]]
-    ladders = [_climb(trials, *each, allowed) for each in zip(kinds, answers, strict=True)]
+    ladders = [_climb(trials, allowed, *each) for each in zip(kinds, answers, _SLACKS, strict=True)]
     lines = np.array([_resample(ladder) for ladder in ladders])
     stray = np.quantile(exact.reached[-kinds.shape[1] :], _UNNOTICED_STRAYS, method="lower")
     columns = (
@@ -148,7 +151,9 @@ def _measure_depth(
     return np.stack(columns, axis=1), 1 - max(ladder.misses[-1] for ladder in ladders[:-1])
 
 
-def _climb(trials: Trials, queries: Matrix, exact: Matrix, allowed: Allowed) -> _Ladder:
+def _climb(
+    trials: Trials, allowed: Allowed, queries: Matrix, exact: Matrix, slack: float
+) -> _Ladder:
     column = trials.column
     scan_bytes = column.row_count * (column.dimensions * column.item_bytes + SCANNED_ROW_BYTES)
     # Judged by distance, since a row that ties with the last hit is as good as it.
@@ -162,7 +167,8 @@ def _climb(trials: Trials, queries: Matrix, exact: Matrix, allowed: Allowed) -> 
         found, works, _ = trials.search(queries[run], exact.shape[1], allowed, effort)
         missing[run] = (wanted[run] - (found <= bars[run]).sum(axis=1)) / _K
         work = works[:_TIMED_QUERIES].mean() + 1
-        miss = min([_likely_miss(missing), *ladder.misses])
+        likely = _likely_miss(missing)
+        miss = min([max(likely - slack, likely / 4), *ladder.misses])
         ladder.lines.append([caution, patience, math.log(work)])
         ladder.misses.append(miss)
         if miss < _SMALLEST_MISS or not missing.any() or work > scan_bytes / 2:

@@ -20,6 +20,8 @@ from certa_core.vector.workers import Workers
 
 _FEWEST_IN_SLICE = 24
 _BLENDED_ROWS = 16
+# A row's subject is the mean of its nearest few in the sample.
+_SUBJECT_ROWS = 8
 
 
 class Outcome(NamedTuple):
@@ -28,6 +30,13 @@ class Outcome(NamedTuple):
     works: NDArray[np.float64]
     # Each query's k-th distance, in the index's space.
     reached: NDArray[np.float64]
+
+
+def _less_subjects(points: NDArray[np.float64], sample: NDArray[np.float64]) -> NDArray[np.float64]:
+    distances = np.square(sample).sum(axis=1) - 2 * points @ sample.T
+    # The nearest is the point itself.
+    nearest = np.argsort(distances, axis=1)[:, 1 : 1 + _SUBJECT_ROWS]
+    return np.asarray(points - sum(sample[each] for each in nearest.T) / _SUBJECT_ROWS)
 
 
 class Trials:
@@ -41,10 +50,11 @@ class Trials:
         )
 
     def queries(self, rows: Rows, count: int, rng: np.random.Generator) -> Matrix:
-        """Return `count` queries of each of four kinds. Any kind can be the hardest for an index.
+        """Return `count` queries of each of five kinds. Any kind can be the hardest for an index.
 
-        They are stored rows; points halfway between two rows; blends of many, which vary as rows
-        do but belong to no cluster; and strays, as far out as rows but in no direction of theirs.
+        They are stored rows; points halfway between two rows; details, which are what sets a row
+        apart from its subject; blends of many rows, which vary as rows do but belong to no cluster;
+        and last strays, as far out as rows but in no direction of theirs.
         """
         stored = stored_vectors(self.column, rng.choice(rows, 4 * count))
         points = stored.astype(np.float64)
@@ -53,10 +63,11 @@ class Trials:
         middle = np.median(points, axis=0)
         offsets = points - middle
         pairs = (offsets[count : 2 * count] + offsets[-count:]) / 2
+        details = _less_subjects(offsets[2 * count : 3 * count], offsets)
         blends = sum(rng.choice(offsets, count) for _ in range(_BLENDED_ROWS))
         spread = np.median(np.linalg.norm(offsets, axis=1)) / math.sqrt(len(middle))
         strays = (spread or 1) * rng.normal(size=(count, len(middle)))
-        made = middle + np.stack([pairs, blends / math.sqrt(_BLENDED_ROWS), strays])
+        made = middle + np.stack([pairs, details, blends / math.sqrt(_BLENDED_ROWS), strays])
         made = made.clip(-1e38, 1e38).astype(np.float32)
         # Rows that cancel leave a vector with no cosine.
         made = np.where(made.any(axis=2, keepdims=True), made, stored[:count])
