@@ -144,6 +144,16 @@ def test_explanations_add_up_to_the_scores(stocked):
             check_arithmetic(explanation)
 
 
+def test_an_unfinished_word_of_combined_fields_is_explained(embedded_db, name):
+    rows = [{"title": title, "body": "cart cart ca"} for title in ("cat", "ca cat cat", "dog")]
+    pets = embedded_db.create_collection(name, rows, None, [TextIndex("title"), TextIndex("body")])
+    query = MultiMatch("ca", {"title": 3, "body": 1}, prefix=True, combined=True)
+    hits = pets.search(query, explain=True)
+    words = [explanation.parts[0].score for explanation in hits.explanations]
+    assert len(words) == 3
+    assert words == pytest.approx(hits.scores.tolist(), rel=1e-5)
+
+
 def test_an_explanation_gives_the_statistics(notes):
     (word,) = notes.search(Match("ahs", "plain", fuzziness=1), explain=True).explanations[0].parts
     assert word.description.startswith("'ahs' as 'ash'")

@@ -149,17 +149,29 @@ class _Explainer:
         what = f"{first.words[0]!r} over fields: {formula}"
         found: Explanations = []
         for hit in range(self._hit_count):
-            parts = []
-            for (leaf, _, _), (terms,), scale in fields:
-                _, shapes, frequencies = self._columns[leaf.column]
-                if tf := max((frequencies[term.text].get(hit, 0) for term in terms), default=0):
-                    norm, facts = _norm(*shapes[hit])
-                    share = f"{scale:g} * tf / norm in {leaf.column}, tf={tf}, {facts}"
-                    parts.append(Explanation(scale * tf / max(norm, 1e-9), share))
+            shares = (
+                _field_share(leaf.column, self._columns[leaf.column], terms, scale, hit)
+                for (leaf, _, _), (terms,), scale in fields
+            )
+            parts = list(filter(None, shares))
             total = sum(part.score for part in parts)
             score = boost * idf.score * (k1 + 1) * total / (total + 1)
             found.append(Explanation(score, what, [idf, *parts]) if parts else None)
         return found
+
+
+def _field_share(
+    name: str, column: _Column, terms: list[BoundTerm], scale: float, hit: int
+) -> Explanation | None:
+    """A field adds its best term. An edit counts as the lower tf / norm that would score alike."""
+    shares = []
+    for text, edits, _ in terms:
+        if tf := column.frequencies[text].get(hit):
+            (norm, facts), factor = _norm(*column.shapes[hit]), EDIT_FACTOR**edits
+            how = f"{factor:g} * tf / (norm + {1 - factor:g} * tf)" if edits else "tf / norm"
+            share = scale * factor * tf / max(norm + (1 - factor) * tf, 1e-9)
+            shares.append(Explanation(share, f"{scale:g} * {how} in {name}, tf={tf}, {facts}"))
+    return max(shares, key=lambda share: share.score, default=None)
 
 
 def _word(
