@@ -79,6 +79,7 @@ def _lead(seconds: Mapping[str, float]) -> float:
 def _shown(seconds: float | None) -> str:
     if seconds is None:
         return ""
+    seconds = float(f"{seconds:.3g}")
     unit, scale = ("us", 1e6) if seconds < 1e-3 else ("ms", 1e3) if seconds < 1 else ("s", 1)
     return f"{seconds * scale:.3g} {unit}"
 

@@ -22,6 +22,10 @@ MAX_SEGMENT_ROWS = 3_000_000
 MAX_SEGMENT_TEXT_BYTES = 512 << 20
 
 
+def is_vector(type_: pa.DataType) -> bool:
+    return bool(pa.types.is_fixed_size_list(type_) and pa.types.is_floating(type_.value_type))
+
+
 class IndexData(NamedTuple):
     """One column's index over one segment. Stored arrays come back mapped, aligned to 64 bytes."""
 

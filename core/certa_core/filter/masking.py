@@ -25,7 +25,8 @@ if TYPE_CHECKING:
 # cold memory. So a mask is kept from its second use, or at once if it took this long to make.
 _SLOW_SECONDS = 0.001
 _REMEMBERED_FILTERS = 4_096
-_REMEMBERED_SHAPES = 256
+# A template takes up to some hundreds of bytes for each character of its filter.
+_REMEMBERED_SHAPES, _REMEMBERED_CHARACTERS = 256, 32_768
 _MOST_TESTED_BOUNDS = 32
 # The Python objects around a cached bitmap.
 _ENTRY_BYTES = 1_024
@@ -119,9 +120,10 @@ def _as_tests(snapshot: Snapshot, predicate: Predicate) -> Tested | None:
 
 
 def _read_shape(snapshot: Snapshot, known: _Known, sql: str) -> tuple[Template, Lifted]:
-    for remembered in known.templates, known.by_stencil:
-        if len(remembered) >= _REMEMBERED_SHAPES:
-            remembered.clear()
+    texts: list[str | bytes] = [*known.templates, *known.by_stencil]
+    if len(texts) >= 2 * _REMEMBERED_SHAPES or sum(map(len, texts)) >= _REMEMBERED_CHARACTERS:
+        known.templates.clear()
+        known.by_stencil.clear()
     lifted = lift_literals(sql)
     if (template := known.templates.get(lifted.shape)) is None:
         # sqlglot is slow to import, and many programs never filter.

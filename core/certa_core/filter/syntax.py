@@ -57,13 +57,15 @@ _SUPPORTED = (
     "filters compare columns with values, using =, !=, <, <=, >, >=, IN, BETWEEN, LIKE, ILIKE, "
     "IS NULL, list_contains, list_has_any, list_has_all, AND, OR and NOT"
 )
+# Short shapes outlive their snapshot. A tree takes about 250 bytes for each character.
+_LONGEST_REMEMBERED = 1_000
 
 
 def read_template(shape: str, sql: str, schema: pa.Schema) -> Template:
     """`shape` is `sql` with its literals lifted out."""
     try:
         try:
-            tree = _parse(shape)
+            tree = (_remembered_tree if len(shape) <= _LONGEST_REMEMBERED else _parse)(shape)
         except InvalidArgument:
             # A message about the caller's own text is the one that they can act on.
             _parse(sql)
@@ -73,7 +75,6 @@ def read_template(shape: str, sql: str, schema: pa.Schema) -> Template:
         raise InvalidArgument("the filter is nested too deeply") from None
 
 
-@lru_cache(maxsize=64)
 def _parse(sql: str) -> Node:
     try:
         tokens = sqlglot.tokenize(sql)
@@ -96,6 +97,9 @@ def _parse(sql: str) -> Node:
     if len(trees) != 1 or trees[0] is None:
         raise InvalidArgument("a filter must be exactly one condition, such as `year >= 2020`")
     return trees[0]
+
+
+_remembered_tree = lru_cache(maxsize=64)(_parse)
 
 
 def _check_calls(tokens: list[Token]) -> None:

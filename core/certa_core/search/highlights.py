@@ -14,7 +14,7 @@ from certa_core.search.marks import find_marks, text_size
 from certa_core.search.query_terms import BoundLeaf, Slots, slots_of
 from certa_core.search.searcher import searcher_of
 from certa_core.snapshot import Snapshot
-from certa_core.text.analysis.analyzer import LINE_END
+from certa_core.text.analysis.analyzer import LINE_BYTE
 from certa_core.text.opened import OpenedText
 from certa_core.text.query.planning import NO_WORD
 from certa_core.text.query.prepared import Analysed, analyse, prepare, text_index
@@ -23,8 +23,6 @@ from certa_model.call import Call
 from certa_model.options import check_columns
 from certa_model.queries import Hybrid, Nearest, Query
 from certa_model.results import Highlight
-
-_LINE_END = LINE_END.encode()
 
 
 def find_highlights(
@@ -76,7 +74,7 @@ def _sought(
     """Return the terms to mark anywhere in a column, spaced, and each phrase with its slop."""
     words, phrases, column = b"", [], opened.index.column
     for plan, text, _, _ in filter(None, queries):
-        lines = text.split(_LINE_END)
+        lines = text.split(LINE_BYTE)
         for leaf, line in compress(zip(plan.leaves, lines, strict=True), plan.positives):
             if leaf.column != column or not line.strip(NO_WORD):
                 continue

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from certa_core.filter.columns import Column, find_column
 from certa_core.search.gather import column_reader
-from certa_core.snapshot import Snapshot
+from certa_core.snapshot import Snapshot, is_vector
 from certa_model.errors import InvalidArgument, unknown
 from certa_model.options import check_columns
 
@@ -64,12 +64,8 @@ def ordered_column(snapshot: Snapshot, name: str, purpose: str, lists: bool = Fa
 def _other_columns(snapshot: Snapshot, select: Sequence[str] | None) -> list[str]:
     schema = snapshot.schema
     if select is None:
-        select = [field.name for field in schema if not _is_vector(field.type)]
+        select = [field.name for field in schema if not is_vector(field.type)]
     for name in select:
         if schema.get_field_index(name) < 0:
             raise InvalidArgument(unknown("column", name, schema.names))
     return [name for name in dict.fromkeys(select) if name != snapshot.key]
-
-
-def _is_vector(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_fixed_size_list(kind) and pa.types.is_floating(kind.value_type))

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
+from certa_core.snapshot import is_vector
 from certa_core.store import schema as stored
 from certa_core.store.keys import ROW_ID
 from certa_core.store.kinds import check_column
@@ -95,7 +96,7 @@ class Conformer:
                 columns[name] = pa.nulls(len(values), type_)
             elif not stored.can_hold(type_, values.type):
                 raise _misfit(name, type_, f"cannot take {type_name(values.type)}")
-            elif stored.is_vector(type_):
+            elif is_vector(type_):
                 columns[name] = as_vectors(name, values, type_, name_row)
             else:
                 columns[name] = _cast(name, values, type_)

@@ -13,11 +13,11 @@ import numpy as np
 import pyarrow as pa
 
 from certa_core import snapshot as bounds
+from certa_core.snapshot import is_vector
 from certa_core.store.deletions import no_deletions
 from certa_core.store.jobs import Job, run_jobs
 from certa_core.store.keys import ROW_ID
 from certa_core.store.manifest import Definition
-from certa_core.store.schema import is_vector
 from certa_core.store.segment import Member, Segment
 from certa_core.store.staging import stage_rows, with_indexes
 from certa_core.store.workspace import Workspace

@@ -14,12 +14,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
+from certa_core.snapshot import is_vector
 from certa_core.store import container
 from certa_core.store.container import FORMAT_VERSION, check_version, damaged
 from certa_core.store.gather import gather
 from certa_core.store.keys import contiguous, kernel_keys
 from certa_core.store.manifest import EarlierFile, RowsEntry
-from certa_core.store.schema import is_vector
 from certa_core.store.storage import Storage, new_id
 from certa_core.store.vectors import zero_missing_vectors
 from certa_core.store.workspace import Workspace

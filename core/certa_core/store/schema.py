@@ -3,6 +3,7 @@
 import pyarrow as pa
 from pyarrow import types
 
+from certa_core.snapshot import is_vector
 from certa_core.store.keys import ROW_ID
 from certa_model import limits
 from certa_model.checks import check_text
@@ -11,10 +12,6 @@ from certa_model.errors import InvalidArgument, shown
 _RESERVED_NAMES = ("_score", "_distance", ROW_ID)
 # Arrow's files stop at 64 levels.
 _MOST_NESTING = 60
-
-
-def is_vector(type_: pa.DataType) -> bool:
-    return bool(types.is_fixed_size_list(type_) and types.is_floating(type_.value_type))
 
 
 def is_list(type_: pa.DataType) -> bool:

@@ -5,7 +5,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from certa_core.store.schema import is_list, is_number, is_vector
+from certa_core.snapshot import is_vector
+from certa_core.store.schema import is_list, is_number
 from certa_core.vector.lists import from_numbers
 
 

@@ -17,6 +17,7 @@ from certa_model.indexes import TextIndex
 
 # Kernels read a query as a line of terms parted by spaces, with GAP for each dropped word.
 LINE_END = "\n"
+LINE_BYTE = LINE_END.encode()
 GAP = "\x01"
 _ASCII_TO_LINE = bytes(
     ord(character.lower() if character.isalnum() or character == LINE_END else " ")

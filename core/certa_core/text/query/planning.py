@@ -26,7 +26,8 @@ from certa_model.queries import Bool, Boost, Match, MultiMatch, Phrase, TextQuer
 WordQuery = Match | Phrase | MultiMatch
 # All that a line with no word can hold.
 NO_WORD = f" {GAP}".encode()
-_REMEMBERED_PLANS = 256
+# Small plans outlive their snapshot. A leaf takes about a kilobyte.
+_REMEMBERED_PLANS, _MOST_REMEMBERED_LEAVES = 256, 64
 
 
 class Leaf(NamedTuple):
@@ -187,8 +188,11 @@ def _is_union(shape: Leaf | Group) -> bool:
     return needs_one and all(_is_union(child) for _, child in deciding)
 
 
-@lru_cache(_REMEMBERED_PLANS)
 def plan_of_shape(shape: Leaf | Group) -> Plan:
+    return _remembered_plan(shape) if shape.size <= _MOST_REMEMBERED_LEAVES else _plan(shape)
+
+
+def _plan(shape: Leaf | Group) -> Plan:
     nodes: list[dict[str, Any]] = []
     leaves: list[Leaf] = []
     columns: dict[str, int] = {}
@@ -217,3 +221,6 @@ def plan_of_shape(shape: Leaf | Group) -> Plan:
     positives = [node["is_positive"] for node in nodes if node["kind"] == LEAF]
     table = Node.table([Node(**node) for node in nodes])
     return Plan(shape, table, leaves, positives, list(columns), _is_union(shape))
+
+
+_remembered_plan = lru_cache(_REMEMBERED_PLANS)(_plan)

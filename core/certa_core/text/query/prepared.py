@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from certa_core.native.layout import Span
 from certa_core.snapshot import Snapshot
-from certa_core.text.analysis.analyzer import LINE_END, Analyzer
+from certa_core.text.analysis.analyzer import LINE_BYTE, Analyzer
 from certa_core.text.opened import Field, OpenedText
 from certa_core.text.query.outline import outline_and_texts
 from certa_core.text.query.planning import (
@@ -32,9 +32,8 @@ from certa_model.queries import MultiMatch, TextQuery, check_query
 # Gives a line for each of some texts, for each leaf of a clause in turn.
 Reader = Callable[[Sequence[str]], bytes]
 
-_REMEMBERED_OUTLINES = 256
-_LINE_END = LINE_END.encode()
-_has_blank_line = re.compile(b"%b[%b]*+%b" % (_LINE_END, NO_WORD, _LINE_END)).search
+_REMEMBERED_OUTLINES, _REMEMBERED_LEAVES = 256, 4_096
+_has_blank_line = re.compile(b"%b[%b]*+%b" % (LINE_BYTE, NO_WORD, LINE_BYTE)).search
 MALFORMED = KeyError, TypeError, AttributeError, UnicodeError
 
 
@@ -82,7 +81,8 @@ def prepare(snapshot: Snapshot, query: Any, call: Call) -> tuple[Prepared, list[
     outline, texts = outline_and_texts(query)
     known = snapshot.derived.setdefault(Prepared, {})
     if (found := known.get(outline)) is None:
-        if len(known) >= _REMEMBERED_OUTLINES:
+        leaves = sum(len(other.plan.leaves) for other in list(known.values()))
+        if len(known) >= _REMEMBERED_OUTLINES or leaves >= _REMEMBERED_LEAVES:
             known.clear()
         found = known[outline] = Prepared(snapshot, query, call)
     return found, texts
@@ -105,11 +105,11 @@ def analyse(
         text = prepared.read(texts)
     else:
         text = every_line(prepared, texts)
-        if prepared.is_hollow or _has_blank_line(_LINE_END + text + _LINE_END):
+        if prepared.is_hollow or _has_blank_line(LINE_BYTE + text + LINE_BYTE):
             kept: list[bytes] = []
-            if (shape := without_blanks(plan.shape, iter(text.split(_LINE_END)), kept)) is None:
+            if (shape := without_blanks(plan.shape, iter(text.split(LINE_BYTE)), kept)) is None:
                 return None
-            plan, text = plan_of_shape(shape), _LINE_END.join(kept)
+            plan, text = plan_of_shape(shape), LINE_BYTE.join(kept)
     opened, fields = [], b""
     for column in plan.columns:
         opened.append(index := snapshot.opened(column, call))
@@ -171,15 +171,15 @@ def _reader_of_fields(readers: Sequence[Reader]) -> Reader:
     if len(readers) == 1:
         return readers[0]
     if len(set(readers)) == 1:
-        return lambda texts: _LINE_END.join([readers[0](texts)] * len(readers))
-    return lambda texts: _LINE_END.join([read(texts) for read in readers])
+        return lambda texts: LINE_BYTE.join([readers[0](texts)] * len(readers))
+    return lambda texts: LINE_BYTE.join([read(texts) for read in readers])
 
 
 def _reader_of_clauses(readers: Sequence[Sequence[Reader]]) -> Reader:
     """Read a text for each clause."""
     every = [(number, read) for number, own in enumerate(readers) for read in own]
     if len({read for _, read in every}) != 1:
-        return lambda texts: _LINE_END.join([read([texts[number]]) for number, read in every])
+        return lambda texts: LINE_BYTE.join([read([texts[number]]) for number, read in every])
     read = every[0][1]
     if len(every) == len(readers):
         return read
@@ -187,6 +187,6 @@ def _reader_of_clauses(readers: Sequence[Sequence[Reader]]) -> Reader:
 
 
 def _by_word(read: Reader, field_count: int, texts: Sequence[str]) -> bytes:
-    return _LINE_END.join(
+    return LINE_BYTE.join(
         [word for word in read(texts).split() or [b""] for _ in range(field_count)]
     )
