@@ -142,7 +142,10 @@ def test_a_rate_beyond_the_server_ends_on_time_and_counts_what_was_not_sent(run)
     _, report = run("queries.txt", "--rate", 100_000, "--concurrency", 1, "--timeout", 0.1)
     variant = report["variants"]["A"]
     assert variant["calls"] == 30_000
-    assert variant["failures"]["NOT_SENT"]["count"] > 20_000
+    # A call with a moment left is sent and then expires, so the split depends on the machine.
+    missed = {name: failure["count"] for name, failure in variant["failures"].items()}
+    assert "NOT_SENT" in missed
+    assert missed["NOT_SENT"] + missed.get("DEADLINE_EXCEEDED", 0) > 20_000
 
 
 def test_an_answer_that_changes_under_load_fails_the_test(run, remote_db, name, during_timing):
